@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TYPECHECK := build/typecheck
+
+.PHONY: demo test lint peers benchmark
+
+demo: .venv/installed
+	$(BIN)/python -m chestnode.daemon.demo build/demo
+
+test: .venv/installed peers
+	$(BIN)/python -m pytest
+
+# mypy and import-linter do not follow the package_dir of setup.cfg, so they get a folder of links.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p $(TYPECHECK)/chestnode
+	touch $(TYPECHECK)/chestnode/__init__.py
+	for package in daemon pipelines weights; do ln -sfn ../../../$$package $(TYPECHECK)/chestnode/$$package; done
+	MYPYPATH=$(TYPECHECK) $(BIN)/mypy -p chestnode
+	PYTHONPATH=$(TYPECHECK) $(BIN)/lint-imports --no-cache
+
+benchmark: .venv/installed peers
+	$(BIN)/python -m benchmarks.run
+
+peers:
+	@sh tests/install-peers
+
+.venv/installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@

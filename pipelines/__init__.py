@@ -1,0 +1,1 @@
+"""Image analysis. Knows nothing of the daemon."""

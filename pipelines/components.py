@@ -1,0 +1,21 @@
+"""Connected parts of masks, in two or three dimensions."""
+
+import cc3d
+import numpy as np
+
+from chestnode.pipelines.arrays import Mask
+
+
+def main_parts(mask: Mask, share_of_largest: float = 1.0) -> Mask:
+    """The parts of a mask that are at least this share of the size of its largest part."""
+    parts = cc3d.connected_components(mask, connectivity=4 if mask.ndim == 2 else 6)
+    sizes = np.bincount(parts.ravel())
+    sizes[0] = 0
+    kept: Mask = ((sizes > 0) & (sizes >= share_of_largest * sizes.max()))[parts]
+    return kept
+
+
+def extent(mask: Mask, axis: int) -> slice:
+    """From the first to the last index along an axis at which a mask, which must not be empty, is set."""
+    (present,) = np.nonzero(mask.any(tuple(other for other in range(mask.ndim) if other != axis)))
+    return slice(int(present[0]), int(present[-1]) + 1)

@@ -1,0 +1,74 @@
+"""Admits only a CT that shows both lungs whole."""
+
+import numpy as np
+from scipy import ndimage
+
+from chestnode.pipelines.arrays import LEFT, RIGHT, SIDES, Floats, Labels
+from chestnode.pipelines.components import extent
+from chestnode.pipelines.ct.grid import PIXEL_MM, STEP_MM, VOXEL_ML, grid_positions_mm
+from chestnode.pipelines.imaging.scope import says_chest, says_other_part
+from chestnode.pipelines.imaging.stacks import THICK_MM, Stack
+from chestnode.pipelines.refusal import Reason, Refusal
+
+SMALLEST_SECTION_CM2 = 60
+"""A chest has a slice with more lung than this. Sinuses and loops of bowel have less."""
+SMALLEST_LUNG_ML = 150
+SHORTEST_MM = 120
+TOUCHING, CUT_OFF = 0.05, 0.25
+"""Lung in the first or last slice, as a share of the widest slice, before a warning and before a refusal."""
+CUT_FACE_CM2 = 25
+"""How much of the lungs' surface may lie on the edge of the field of view."""
+THICKEST_MM = 10.0
+
+
+def check_lungs(stack: Stack, hu: Floats, lungs: Labels) -> list[str]:
+    """Refuse a scan that cannot give whole-lung figures, and return warnings about the others."""
+    lung = lungs > 0
+    sections = lung.sum((1, 2))
+    not_chest = Refusal(Reason.NOT_CHEST, "The CT does not show the chest.")
+    not_found = Refusal(Reason.LUNGS_NOT_FOUND, "Two lungs could not be outlined in the CT.")
+    if sections.max() * PIXEL_MM**2 / 100 < SMALLEST_SECTION_CM2:
+        if not says_chest(stack.header):
+            raise not_chest
+        raise Refusal(Reason.BLANK, "The images are blank.") if np.ptp(hu) < 100 else not_found
+    at_ends = max(sections[0], sections[-1]) / sections.max()
+    levels = extent(lung, 0)
+    if (
+        at_ends > CUT_OFF
+        or (levels.stop - levels.start) * STEP_MM < SHORTEST_MM
+        or _cut_face_cm2(hu, lungs) > CUT_FACE_CM2
+    ):
+        if says_other_part(stack.header):
+            raise not_chest
+        raise Refusal(Reason.LUNGS_CUT_OFF, "The scan covers only part of the lungs.")
+    if any(np.count_nonzero(lungs == side) * VOXEL_ML < SMALLEST_LUNG_ML for side in SIDES.values()):
+        raise not_found
+    if np.nonzero(lungs == RIGHT)[2].mean() >= np.nonzero(lungs == LEFT)[2].mean():
+        raise not_found
+    warnings = _check_steps(stack, *grid_positions_mm(stack.positions_mm)[[levels.start, levels.stop - 1]])
+    if at_ends > TOUCHING:
+        warnings.append("The lungs reach the end of the scan, so a small part is unseen.")
+    if stack.expiratory:
+        warnings.append("The series is described as expiratory, which can mimic ground glass.")
+    return warnings
+
+
+def _cut_face_cm2(hu: Floats, lungs: Labels) -> float:
+    """Outside the field of view, round or square, every slice is air. A whole lung has chest wall in between."""
+    unseen = ndimage.binary_dilation(hu.max(0) < -980, iterations=2, border_value=1)
+    return float(np.count_nonzero(lungs[:, unseen]) / 2 * PIXEL_MM * STEP_MM / 100)
+
+
+def _check_steps(stack: Stack, base_mm: float, apex_mm: float) -> list[str]:
+    positions, usual_mm = stack.positions_mm, round(stack.step_mm, 1)
+    widest_mm = np.diff(positions)[(positions[1:] >= base_mm) & (positions[:-1] <= apex_mm)].max()
+    if usual_mm > THICKEST_MM:
+        raise Refusal(Reason.SLICES_TOO_THICK, f"The slices are over {THICKEST_MM:g} mm apart. Send a thinner series.")
+    if widest_mm > max(2.5 * usual_mm, THICK_MM + 1):
+        raise Refusal(Reason.SLICES_MISSING, "Slices through the lungs are missing. Send the whole series again.")
+    warnings = []
+    if widest_mm > 1.5 * usual_mm:
+        warnings.append(f"The slices are unevenly spaced, up to {widest_mm:.1f} mm apart.")
+    if usual_mm > THICK_MM:
+        warnings.append("Thick slices blur small lesions, and make the figures less exact.")
+    return warnings

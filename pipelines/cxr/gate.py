@@ -1,0 +1,66 @@
+"""Admits only a whole, upright, frontal film of a chest."""
+
+import numpy as np
+from pydicom import Dataset
+from torch import nn
+
+from chestnode.pipelines.arrays import SIDES, Floats, Labels
+from chestnode.pipelines.components import extent
+from chestnode.pipelines.cxr.canvas import network_input
+from chestnode.pipelines.imaging.instances import code
+from chestnode.pipelines.networks.architectures import FILM_KINDS
+from chestnode.pipelines.networks.runtime import predict
+from chestnode.pipelines.refusal import Reason, Refusal
+
+INPUT_SIZE = 192
+FRONTAL_THRESHOLD = 0.3
+SMALLEST_LUNG = 0.015
+"""As a share of the film."""
+TOUCHING, CUT_OFF = 0.35, 0.7
+"""How much of a lung's width or height may lie on one edge of the film, before a warning and before a refusal."""
+
+_OTHER_VIEWS = ("LL", "RL", "LAT", "LATERAL", "RLD", "LLD", "RLO", "LLO", "RAO", "LAO", "RPO", "LPO")
+_CUT_OFF = (Reason.LUNGS_CUT_OFF, "Part of the lungs lies outside the film.")
+_REFUSALS = {
+    "lateral": (Reason.NOT_FRONTAL, "The film looks like a lateral view. Only frontal views are analysed."),
+    "child": (Reason.CHILD, "The film looks like a child's. Only adults are analysed."),
+    "not_chest": (Reason.NOT_CHEST, "The image does not look like a chest radiograph."),
+    "cut_off": _CUT_OFF,
+    "turned": (Reason.TURNED, "The film looks turned on its side or upside down. Turn it upright and send it again."),
+    "negative": (Reason.NEGATIVE, "The film looks like a negative: its pixels and its stated polarity disagree."),
+}
+
+
+def check_film(network: nn.Module, canvas: Floats) -> None:
+    probabilities = predict(network, network_input(canvas, INPUT_SIZE))[0].softmax(0).tolist()
+    kinds = dict(zip(FILM_KINDS, probabilities, strict=True))
+    if kinds.pop("frontal") < FRONTAL_THRESHOLD:
+        raise Refusal(*_REFUSALS[max(kinds, key=kinds.__getitem__)])
+
+
+def check_view(header: Dataset) -> None:
+    if code(header, "ViewPosition") in _OTHER_VIEWS:
+        raise Refusal(
+            Reason.NOT_FRONTAL, "The header names a lateral, oblique or decubitus view. Only AP and PA are analysed."
+        )
+
+
+def edge_contact(lungs: Labels) -> float:
+    """The largest share of a lung's width or height that lies on one edge of the film."""
+    shares = []
+    for side in SIDES.values():
+        lung = lungs == side
+        for axis in (0, 1):
+            span = extent(lung, 1 - axis)
+            shares += [lung.take(edge, axis).sum() / (span.stop - span.start) for edge in (2, -3)]
+    return float(max(shares))
+
+
+def check_lungs(lungs: Labels) -> list[str]:
+    """Refuse lungs that are missing or cut off, and return warnings about the others."""
+    if any(np.mean(lungs == side) < SMALLEST_LUNG for side in SIDES.values()):
+        raise Refusal(Reason.LUNGS_NOT_FOUND, "Two lungs could not be outlined on the film.")
+    contact = edge_contact(lungs)
+    if contact > CUT_OFF:
+        raise Refusal(*_CUT_OFF)
+    return ["A lung touches the edge of the film, so a small part may be unseen."] if contact > TOUCHING else []

@@ -1,0 +1,1 @@
+"""DICOM files as a Radiograph or a Volume, in one canonical orientation."""

@@ -1,0 +1,43 @@
+"""Finds the studies in files and folders."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom.errors import InvalidDicomError
+
+from chestnode.pipelines.imaging.instances import Instance, is_uid, text
+
+
+@dataclass
+class Found:
+    studies: dict[str, dict[str, Path]] = field(default_factory=lambda: defaultdict(dict))
+    """Paths by Study and SOP Instance UID, so that a second copy of an instance counts once."""
+    strays: list[Path] = field(default_factory=list)
+    """Files that are not DICOM, or belong to no study."""
+    damaged: dict[Path, str] = field(default_factory=dict)
+
+
+def files_under(paths: Iterable[Path]) -> list[Path]:
+    return [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path]) if file.is_file()]
+
+
+def find_studies(files: Iterable[Path]) -> Found:
+    found = Found()
+    for path in files:
+        try:
+            instance = Instance.read(path)
+            study_uid, sop_uid = text(instance.header, "StudyInstanceUID"), instance.uid
+        except InvalidDicomError:
+            found.strays.append(path)
+        except Exception as error:  # pydicom has no one exception for a damaged header.
+            found.damaged[path] = getattr(error, "strerror", None) or "Its header is damaged"
+        else:
+            if is_uid(study_uid) and is_uid(sop_uid):
+                found.studies[study_uid].setdefault(sop_uid, path)
+            elif study_uid or sop_uid:
+                found.damaged[path] = "Its Study or SOP Instance UID is missing or invalid"
+            else:
+                found.strays.append(path)
+    return found

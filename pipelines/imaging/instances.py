@@ -1,0 +1,176 @@
+"""DICOM files as headers, with their pixels decoded on demand."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.multival import MultiValue
+from pydicom.pixels import get_decoder, pixel_array
+from pydicom.valuerep import DA, TM
+
+from chestnode.pipelines.refusal import Reason, Refusal
+
+TRANSFER_SYNTAXES = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.RLELossless,
+    uid.JPEGLSLossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.JPEGLSNearLossless,
+    uid.JPEG2000,
+    uid.HTJ2K,
+    uid.JPEGBaseline8Bit,
+)
+"""What the installed codecs really decode, lossless first. They claim JPEG Extended too, but fail on its 12 bits."""
+
+MANUFACTURER = "chestnode"
+"""Marks our own results, which are never input, even if a PACS changes their modality or UIDs."""
+
+MAX_PIXELS_PER_FRAME = 100_000_000
+MAX_VOXELS = 2_500_000_000
+
+
+class Kind(StrEnum):
+    FILM = "film"
+    CT = "ct"
+    OTHER = "other"
+
+
+IMAGE_CLASSES = {
+    uid.ComputedRadiographyImageStorage: Kind.FILM,
+    uid.DigitalXRayImageStorageForPresentation: Kind.FILM,
+    uid.DigitalXRayImageStorageForProcessing: Kind.FILM,
+    uid.CTImageStorage: Kind.CT,
+    uid.EnhancedCTImageStorage: Kind.CT,
+    uid.LegacyConvertedEnhancedCTImageStorage: Kind.CT,
+}
+
+
+def kind_of(header: Dataset) -> Kind:
+    if text(header, "Manufacturer") == MANUFACTURER:
+        return Kind.OTHER
+    sop_class = uid.UID(text(header, "SOPClassUID"))
+    if sop_class == uid.SecondaryCaptureImageStorage and code(header, "Modality") in ("CR", "DX"):
+        return Kind.FILM
+    return IMAGE_CLASSES.get(sop_class, Kind.OTHER)
+
+
+def is_uid(value: str) -> bool:
+    """Digits and dots only, which also makes it safe as a file name. Leading zeros, though illegal, do occur."""
+    return len(value) <= 64 and re.fullmatch(r"[0-9]+(\.[0-9]+)*", value) is not None
+
+
+def values(header: Dataset, keyword: str) -> list[Any]:
+    """An attribute's values. One that is absent, empty or unparsable has none."""
+    try:
+        value = header.get(keyword)
+    except ValueError:
+        return []
+    if isinstance(value, MultiValue | list):
+        return list(value)
+    return [] if value is None or value == "" else [value]
+
+
+def text(header: Dataset, keyword: str) -> str:
+    return "\\".join(str(value) for value in values(header, keyword)).strip()
+
+
+def code(header: Dataset, keyword: str) -> str:
+    return text(header, keyword).upper()
+
+
+def numbers(header: Dataset, keyword: str) -> list[float]:
+    try:
+        parsed = [float(value) for value in values(header, keyword)]
+    except (TypeError, ValueError):
+        return []
+    return parsed if np.isfinite(parsed).all() else []
+
+
+def number(header: Dataset, keyword: str, default: float) -> float:
+    return next(iter(numbers(header, keyword)), default)
+
+
+def parse_date(value: str) -> date | None:
+    try:
+        return DA(re.sub(r"[-./]", "", value))
+    except ValueError:
+        return None
+
+
+def parse_time(value: str) -> time | None:
+    try:
+        return TM(value.replace(":", ""))
+    except ValueError:
+        return None
+
+
+def acquired(header: Dataset) -> datetime | None:
+    """From the most specific attributes that say when."""
+    stamp = re.split(r"[+-]", text(header, "AcquisitionDateTime"))[0]
+    levels = ("Acquisition", "Content", "Series", "Study")
+    days = map(parse_date, [stamp[:8], *(text(header, f"{level}Date") for level in levels)])
+    clocks = map(parse_time, [stamp[8:], *(text(header, f"{level}Time") for level in levels)])
+    day = next(filter(None, days), None)
+    return datetime.combine(day, next(filter(None, clocks), time.min)) if day else None
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    path: Path
+    header: Dataset
+
+    @classmethod
+    def read(cls, path: Path) -> "Instance":
+        return cls(path, pydicom.dcmread(path, stop_before_pixels=True))
+
+    @property
+    def uid(self) -> str:
+        return text(self.header, "SOPInstanceUID")
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.header)
+
+    @property
+    def frame_count(self) -> int:
+        return max(int(number(self.header, "NumberOfFrames", 1)), 1)
+
+    def frames(self) -> NDArray[Any]:
+        """Stored values, as (frame, row, column). Grey that was stored as colour is grey again."""
+        area = number(self.header, "Rows", 0) * number(self.header, "Columns", 0)
+        if area > MAX_PIXELS_PER_FRAME or area * self.frame_count > MAX_VOXELS:
+            raise Refusal(Reason.TOO_LARGE, "An image is far larger than any scanner makes.")
+        syntax = uid.UID(text(self.header.file_meta, "TransferSyntaxUID"))
+        if syntax not in TRANSFER_SYNTAXES:
+            raise Refusal(Reason.UNDECODABLE, "An image's compression is not supported. Send it uncompressed.")
+        dataset = pydicom.dcmread(self.path)
+        try:
+            pixels = pixel_array(dataset, decoding_plugin=_plugin(syntax))
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec fails in its own way.
+            raise Refusal(Reason.UNDECODABLE, "An image's pixels are damaged or incomplete. Send it again.") from error
+        if dataset.SamplesPerPixel > 1:
+            pixels = pixels.mean(-1, dtype=np.float32)
+        return pixels.reshape(-1, dataset.Rows, dataset.Columns)
+
+
+def _plugin(syntax: uid.UID) -> str:
+    """GDCM is pydicom's first choice, but aborts the process on some damaged streams. It gets what only it can do."""
+    plugins = get_decoder(syntax).available_plugins
+    preferred = "pylibjpeg" if syntax in uid.JPEG2000TransferSyntaxes else "pyjpegls", "pydicom", "pillow"
+    return next((plugin for plugin in preferred if plugin in plugins), "")

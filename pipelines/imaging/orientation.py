@@ -1,0 +1,44 @@
+"""How a stored image is turned for analysis, and the way back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import contourpy
+import numpy as np
+from numpy.typing import NDArray
+
+from chestnode.pipelines.arrays import Mask
+from chestnode.pipelines.findings import Outline
+
+OUTLINE_POINTS = 64
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """Transpose first, then reverse."""
+
+    stored_shape: tuple[int, int]
+    transposed: bool = False
+    rows_reversed: bool = False
+    columns_reversed: bool = False
+
+    def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
+        image = stored.T if self.transposed else stored
+        return image[:: -1 if self.rows_reversed else 1, :: -1 if self.columns_reversed else 1]
+
+    def stored(self, upright: NDArray[Any]) -> NDArray[Any]:
+        image = upright[:: -1 if self.rows_reversed else 1, :: -1 if self.columns_reversed else 1]
+        return image.T if self.transposed else image
+
+    def outline(self, upright: Mask) -> Outline:
+        """The longest border of a mask that covers the upright image at any resolution, in stored pixels."""
+        mask = self.stored(upright)
+        border = max(borders(mask), key=len)[:-1]
+        points = border[:: -(-len(border) // OUTLINE_POINTS)] * self.stored_shape[::-1]
+        return [(round(column, 1), round(row, 1)) for column, row in points.tolist()]
+
+
+def borders(mask: Mask) -> list[NDArray[np.float64]]:
+    """The closed rings around a mask, as (x, y) from 0 to 1 across the image."""
+    rings = contourpy.contour_generator(z=np.pad(mask, 1).astype(float), line_type="Separate").lines(0.5)
+    return [(np.asarray(ring) - 0.5) / mask.shape[::-1] for ring in rings]

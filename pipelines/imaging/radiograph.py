@@ -1,0 +1,65 @@
+"""A film as a radiologist would hang it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.pixels import apply_modality_lut, apply_voi_lut
+
+from chestnode.pipelines.arrays import Floats
+from chestnode.pipelines.imaging.instances import Instance, code, number, text
+from chestnode.pipelines.imaging.orientation import Orientation
+from chestnode.pipelines.refusal import Reason, Refusal
+
+FEWEST_PIXELS = 200
+FEWEST_GREYS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Radiograph:
+    instance: Instance
+    pixels: Floats
+    """0 to 1, bone bright, head up, the patient's right on the left."""
+    orientation: Orientation
+
+
+def read_radiograph(instance: Instance) -> Radiograph:
+    header = instance.header
+    raw_class = text(header, "SOPClassUID") == uid.DigitalXRayImageStorageForProcessing
+    if raw_class or code(header, "PresentationIntentType") == "FOR PROCESSING":
+        raise Refusal(Reason.FOR_PROCESSING, "The film is raw detector data. Send the image meant for presentation.")
+    stored = instance.frames()[0]
+    if min(stored.shape) < FEWEST_PIXELS:
+        raise Refusal(Reason.TOO_SMALL, "The image is too small to judge. Send the film at its full size.")
+    orientation = _orientation(header, (stored.shape[0], stored.shape[1]))
+    return Radiograph(instance, np.ascontiguousarray(orientation.upright(_displayed(stored, header))), orientation)
+
+
+def _displayed(stored: NDArray[Any], header: Dataset) -> Floats:
+    """The display pipeline runs on the table of possible values, which is far smaller than the image."""
+    lowest = int(stored.min())
+    table = apply_modality_lut(np.arange(lowest, int(stored.max()) + 1), header)
+    if header.get("VOILUTSequence"):
+        table = apply_voi_lut(np.rint(table).astype(np.int64), header)
+    elif number(header, "WindowWidth", 0) > 1 and text(header, "WindowCenter"):
+        table = apply_voi_lut(table, header)
+    indices = stored.astype(np.int32) - lowest
+    if len(np.unique(table[indices[::8, ::8]])) < FEWEST_GREYS:
+        raise Refusal(Reason.BLANK, "The image is blank.")
+    table = (table - table.min()) / np.ptp(table)
+    # The two attributes describe one and the same inversion.
+    if code(header, "PhotometricInterpretation") == "MONOCHROME1" or code(header, "PresentationLUTShape") == "INVERSE":
+        table = 1 - table
+    return np.asarray(table, np.float32)[indices]
+
+
+def _orientation(header: Dataset, shape: tuple[int, int]) -> Orientation:
+    """From Patient Orientation. Without it the standard display, L\\F, is assumed."""
+    match [direction.strip()[:1] for direction in code(header, "PatientOrientation").split("\\")]:
+        case ["L" | "R" as across, "H" | "F" as down]:
+            return Orientation(shape, False, down == "H", across == "R")
+        case ["H" | "F" as across, "L" | "R" as down]:
+            return Orientation(shape, True, across == "H", down == "R")
+    return Orientation(shape)

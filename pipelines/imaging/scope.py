@@ -1,0 +1,61 @@
+"""What a header alone says about whether an image is of an adult's chest."""
+
+import re
+
+from pydicom import Dataset
+
+from chestnode.pipelines.imaging.instances import acquired, code, parse_date, text
+from chestnode.pipelines.refusal import Reason, Refusal
+
+ADULT_YEARS = 18
+
+_CHEST = re.compile(r"CHEST|THORA[XCK]|T[OÓ]RA[XC]|LUNG|PULM|\bCXR\b")
+_OTHER_PARTS = frozenset(
+    """ABDOMEN ABDOMENPELVIS ANKLE ARM BRAIN BREAST CALCANEUS CLAVICLE COCCYX CSPINE ELBOW EXTREMITY FACE FEMUR FINGER
+    FOOT FOREARM HAND HEAD HEADNECK HIP HUMERUS JAW KIDNEY KNEE LEG LIVER LSPINE LSSPINE NECK ORBIT PATELLA PELVIS
+    SCAPULA SHOULDER SINUS SKULL SPINE SSPINE THIGH THUMB TIBIA TOE TSPINE WRIST""".split()  # noqa: SIM905
+)
+_UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1, "": 1}
+
+
+def says_chest(header: Dataset) -> bool:
+    keywords = ("BodyPartExamined", "StudyDescription", "SeriesDescription", "ProtocolName")
+    return any(_CHEST.search(code(header, keyword)) for keyword in keywords)
+
+
+def says_other_part(header: Dataset) -> bool:
+    """A scan of chest and abdomen often has ABDOMEN as its body part, so any mention of the chest prevails."""
+    return re.sub(r"[^A-Z]", "", code(header, "BodyPartExamined")) in _OTHER_PARTS and not says_chest(header)
+
+
+def age_years(header: Dataset) -> float | None:
+    """Anonymisers write an age of 0, or the day of the study as the birth date. Neither counts."""
+    stated = re.fullmatch(r"(\d+) *([DWMY]?)", code(header, "PatientAge"))
+    if stated and (int(stated[1]) or stated[2] == "D"):
+        return int(stated[1]) / _UNITS_PER_YEAR[stated[2]]
+    born, taken = parse_date(text(header, "PatientBirthDate")), acquired(header)
+    if born and taken and born < taken.date():
+        return taken.year - born.year - ((taken.month, taken.day) < (born.month, born.day))
+    return None
+
+
+def check_adult(header: Dataset) -> None:
+    age = age_years(header)
+    if age is not None and age < ADULT_YEARS:
+        raise Refusal(Reason.CHILD, f"The patient is under {ADULT_YEARS}. Only adults are analysed.")
+
+
+def check_one_patient(headers: list[Dataset]) -> None:
+    if len({text(header, "PatientID") for header in headers}) > 1:
+        raise Refusal(
+            Reason.MIXED_PATIENTS, "The study holds images of more than one patient ID. Correct it and resend."
+        )
+
+
+def header_warnings(header: Dataset) -> list[str]:
+    warnings = []
+    if "YES" in (code(header, "QualityControlSubject"), code(header, "QualityControlImage")):
+        warnings.append("This is a phantom or a test image, not a patient.")
+    if age_years(header) is None:
+        warnings.append("The header gives no age. The models are for adults only.")
+    return warnings

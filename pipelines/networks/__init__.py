@@ -1,0 +1,1 @@
+"""Architectures, Grad-CAM and the inference runtime."""

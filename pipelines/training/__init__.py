@@ -1,0 +1,1 @@
+"""Datasets, the training loop, one recipe per model, and evaluation."""

@@ -1,0 +1,14 @@
+"""Every recipe, by the name of its model."""
+
+from typing import Any
+
+from chestnode.pipelines.training.recipe import Recipe
+from chestnode.pipelines.training.recipes.ct_lesions import CtLesions
+from chestnode.pipelines.training.recipes.ct_lungs import CtLungs
+from chestnode.pipelines.training.recipes.cxr_gate import CxrGate
+from chestnode.pipelines.training.recipes.cxr_lungs import CxrLungs
+from chestnode.pipelines.training.recipes.cxr_pneumonia import CxrPneumonia
+
+RECIPES: dict[str, type[Recipe[Any, Any]]] = {
+    recipe.name: recipe for recipe in (CxrLungs, CxrGate, CxrPneumonia, CtLungs, CtLesions)
+}

@@ -1,0 +1,79 @@
+"""Measured figures, with intervals from resampling patients."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from chestnode.pipelines.arrays import Mask
+
+RESAMPLES = 2000
+
+Statistic = Callable[[NDArray[np.float64]], float]
+Observation = tuple[str, *tuple[float, ...]]
+"""A patient, then the numbers observed on one of their images."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    interval: tuple[float, float]
+    images: int
+    patients: int
+    baseline: float | None = None
+    lower_is_better: bool = False
+
+    @property
+    def beats_baseline(self) -> bool:
+        if self.baseline is None:
+            return False
+        return self.value < self.baseline if self.lower_is_better else self.value > self.baseline
+
+
+def mean(rows: NDArray[np.float64]) -> float:
+    return float(rows[:, 0].mean())
+
+
+def auc(rows: NDArray[np.float64]) -> float:
+    """Of rows of score and label. Not a number without both labels."""
+    positive = rows[:, 1] > 0
+    count, pairs = positive.sum(), positive.sum() * (~positive).sum()
+    return float((rankdata(rows[:, 0])[positive].sum() - count * (count + 1) / 2) / pairs) if pairs else np.nan
+
+
+def dice(first: Mask, second: Mask) -> float:
+    total = first.sum() + second.sum()
+    return float(2 * (first & second).sum() / total) if total else 1.0
+
+
+def measure(
+    name: str,
+    observations: Sequence[Observation],
+    statistic: Statistic = mean,
+    *,
+    baseline: Sequence[Observation] | None = None,
+    lower_is_better: bool = False,
+) -> Figure:
+    """A statistic with its 95% interval. `baseline` holds the trivial method's observations of the same images."""
+
+    def table(source: Sequence[Observation]) -> NDArray[Any]:
+        return np.array([observation[1:] for observation in source], np.float64)
+
+    rows = table(observations)
+    value = statistic(rows) if observations else np.nan
+    if np.isnan(value):
+        return Figure(name, value, (value, value), len(observations), 0)
+    by_patient = defaultdict(list)
+    for index, observation in enumerate(observations):
+        by_patient[observation[0]].append(index)
+    groups = [np.array(indices) for indices in by_patient.values()]
+    resamples = np.random.default_rng(0).integers(len(groups), size=(RESAMPLES, len(groups)))
+    values = [statistic(rows[np.concatenate([groups[index] for index in resample])]) for resample in resamples]
+    low, high = np.nanpercentile(values, [2.5, 97.5])
+    trivial = statistic(table(baseline)) if baseline else None
+    return Figure(name, value, (float(low), float(high)), len(rows), len(groups), trivial, lower_is_better)

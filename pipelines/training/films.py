@@ -1,0 +1,85 @@
+"""The radiograph collection: `cxr/index.csv` with `images/` and `masks/`."""
+
+import csv
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from chestnode.pipelines.arrays import Floats, Labels, Mask
+from chestnode.pipelines.cxr.canvas import SIZE, to_canvas
+
+BRIXIA_COLUMNS = ("brixia_ru", "brixia_rm", "brixia_rl", "brixia_lu", "brixia_lm", "brixia_ll")
+
+
+@dataclass(frozen=True, eq=False)
+class Film:
+    folder: Path
+    id: str
+    patient: str
+    split: str
+    source: str
+    view: str
+    age_years: float | None
+    sex: str
+    finding: str
+    detail: str
+    read_by_radiologist: bool
+    has_mask: bool
+    extent: float | None
+    brixia: tuple[int, ...] | None
+    boxes: tuple[tuple[float, ...], ...]
+    """x, y, width and height, as shares of the image."""
+    trainable: bool
+    """False where the licence forbids derivatives. Such a film is only ever measured."""
+
+    @cached_property
+    def _grey(self) -> Labels:
+        pixels = np.asarray(Image.open(self.folder / "images" / f"{self.id}.jpg").convert("L"), np.float32)
+        return to_canvas(pixels).round().astype(np.uint8)
+
+    @property
+    def canvas(self) -> Floats:
+        return np.divide(self._grey, 255, dtype=np.float32)
+
+    @cached_property
+    def lungs(self) -> Labels:
+        mask = Image.open(self.folder / "masks" / f"{self.id}.png")
+        return np.array(mask.resize((SIZE, SIZE), Image.Resampling.NEAREST))
+
+    @property
+    def boxed(self) -> Mask:
+        inside = np.zeros((SIZE, SIZE), bool)
+        for box in self.boxes:
+            x, y, width, height = (round(share * SIZE) for share in box)
+            inside[y : y + height, x : x + width] = True
+        return inside
+
+
+def read_films(data: Path) -> list[Film]:
+    folder = data / "cxr"
+    with (folder / "index.csv").open(encoding="utf-8-sig", newline="") as table:
+        return [_film(folder, row) for row in csv.DictReader(table)]
+
+
+def _film(folder: Path, row: dict[str, str]) -> Film:
+    return Film(
+        folder=folder,
+        id=row["id"],
+        patient=row["patient"],
+        split=row["split"],
+        source=row["source"],
+        view=row["view"].removesuffix("-supine"),
+        age_years=float(row["age"]) if row["age"] else None,
+        sex=row["sex"],
+        finding=row["finding"],
+        detail=row["detail"],
+        read_by_radiologist=row["label_basis"].startswith("radiologist"),
+        has_mask=row["has_mask"] == "1",
+        extent=float(row["extent"]) if row["extent"] else None,
+        brixia=tuple(int(row[column]) for column in BRIXIA_COLUMNS) if row["brixia"] else None,
+        boxes=tuple(tuple(map(float, box.split())) for box in row["opacity_boxes"].split(";") if box),
+        trainable="-ND" not in row["licence"],
+    )

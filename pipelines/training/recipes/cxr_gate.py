@@ -1,0 +1,169 @@
+"""Is it a whole, upright, frontal film of an adult's chest?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from chestnode.pipelines.arrays import Floats
+from chestnode.pipelines.components import extent
+from chestnode.pipelines.cxr.canvas import SIZE, resized, standardised, to_canvas
+from chestnode.pipelines.cxr.gate import INPUT_SIZE, check_film, check_lungs
+from chestnode.pipelines.cxr.lungs import segment_lungs
+from chestnode.pipelines.imaging.scope import ADULT_YEARS
+from chestnode.pipelines.networks.architectures import FILM_KINDS, FilmGate
+from chestnode.pipelines.refusal import Refusal
+from chestnode.pipelines.training import augment, credits
+from chestnode.pipelines.training.figures import Figure, Observation, auc, measure
+from chestnode.pipelines.training.films import Film, read_films
+from chestnode.pipelines.training.loop import Run, fast_precision, freeze, optimise, start_from_imagenet
+from chestnode.pipelines.training.recipe import Description, Recipe, draw
+
+BATCH = 24
+KIND_OF_DETAIL = {
+    "lateral": "lateral",
+    "paediatric": "child",
+    "ct": "not_chest",
+    "non-chest": "not_chest",
+    "partial-chest": "cut_off",
+}
+SPOILT_KINDS = ("cut_off", "turned", "negative")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    film: Film
+    refused_by_pixels: bool
+    spoilt_refused: dict[str, bool]
+
+    @property
+    def refused(self) -> bool:
+        return self.refused_by_pixels or (self.film.age_years or ADULT_YEARS) < ADULT_YEARS
+
+
+def _kind(film: Film) -> str:
+    return KIND_OF_DETAIL[film.detail] if film.finding == "out-of-scope" else "frontal"
+
+
+def _spoilt(film: Film, kind: str, generator: np.random.Generator) -> Floats:
+    """A frontal film made into one of SPOILT_KINDS. Cutting takes 25 to 60% off the lungs, and needs their mask."""
+    if kind == "turned":
+        return np.rot90(film.canvas, int(generator.integers(1, 4))).copy()
+    if kind == "negative":
+        return 1 - film.canvas
+    axis = int(generator.integers(2))
+    span = extent(film.lungs > 0, axis)
+    lost = round(generator.uniform(0.25, 0.6) * (span.stop - span.start))
+    kept = range(span.start + lost, SIZE) if generator.random() < 0.5 else range(span.stop - lost)
+    return to_canvas(film.canvas.take(kept, axis))
+
+
+class CxrGate(Recipe[Film, Verdict]):
+    name = "cxr-gate"
+    steps = 600
+    description = Description(
+        purpose="Admits whole, upright, frontal films of an adult's chest, and names what is wrong with the others.",
+        method="The first three stages of an ImageNet ResNet-18 at 192 px. Cut-off, turned and negative films are made "
+        "from frontal ones. The figures are of the whole gate: this network, the patient's age where it is known, and "
+        "the check of the outlines from cxr-lungs, which has seen the training split's outlined films. In the node, "
+        "the view and body part tags refuse more; the collection has no such tags. The baseline admits everything.",
+        data=credits.FILMS + credits.COVID_FILMS + credits.SMALL_FILM_SETS + credits.FILM_MASKS + credits.OTHER_FILMS,
+        limits=(
+            "There were no films of the abdomen, spine or skull to learn from or to test on.",
+            "An older child whose header gives no age can pass as an adult.",
+            "Each kind of out-of-scope image comes from one or two sources, so style may help to tell them apart.",
+        ),
+    )
+
+    def cases(self) -> list[Film]:
+        return read_films(self.data)
+
+    def stratum(self, case: Film) -> str:
+        return _kind(case).replace("cut_off", "not_chest")
+
+    def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
+        network = FilmGate()
+        start_from_imagenet(network.backbone, "resnet18.a1_in1k")
+        freeze(network.backbone, up_to="layer2")
+        real = {kind: [film for film in train if _kind(film) == kind] for kind in FILM_KINDS}
+        frontal = real["frontal"]
+        groups = [
+            ([(film, "frontal") for film in frontal if film.source == "nih"], 0.25),
+            ([(film, "frontal") for film in frontal if film.source != "nih"], 0.25),
+            ([(film, "lateral") for film in real["lateral"]], 0.08),
+            ([(film, "child") for film in real["child"]], 0.11),
+            ([(film, "not_chest") for film in real["not_chest"]], 0.13),
+            ([(film, "cut_off") for film in real["cut_off"]], 0.005),
+            ([(film, "cut_off") for film in frontal if film.has_mask], 0.1),
+            ([(film, "turned") for film in frontal], 0.05),
+            ([(film, "negative") for film in frontal], 0.03),
+        ]
+
+        def sample(film: Film, kind: str, generator: np.random.Generator) -> Tensor:
+            canvas = film.canvas if kind == _kind(film) else _spoilt(film, kind, generator)
+            if kind == "not_chest":
+                canvas = np.rot90(canvas, int(generator.integers(4))).copy()
+            return resized(torch.from_numpy(canvas)[None, None], 224)
+
+        def loss(generator: np.random.Generator) -> Tensor:
+            drawn = draw(generator, groups, BATCH)
+            films = augment.mirrored(torch.cat([sample(film, kind, generator) for film, kind in drawn]))
+            batch = torch.cat([films, torch.ones_like(films)], 1)
+            films, inside = augment.warped(batch, INPUT_SIZE, degrees=10, zoom=(0.9, 1.2), shift=0.06).split(1, 1)
+            with fast_precision():
+                logits = network(standardised(augment.reprocessed(augment.framed(augment.retoned(films), inside))))
+            kinds = torch.tensor([FILM_KINDS.index(kind) for _, kind in drawn])
+            return F.cross_entropy(logits.float(), kinds, label_smoothing=0.02)
+
+        optimise(network, loss, run, 2e-3)
+        return network
+
+    @cached_property
+    def _lung_network(self) -> nn.Module:
+        return self.earlier_stage("cxr-lungs")
+
+    def observe(self, network: nn.Module, case: Film) -> Verdict:
+        def refuses(canvas: Floats) -> bool:
+            try:
+                check_film(network, canvas)
+                check_lungs(segment_lungs(self._lung_network, canvas))
+            except Refusal:
+                return True
+            return False
+
+        generator = np.random.default_rng(list(case.id.encode()))
+        kinds = SPOILT_KINDS if case.has_mask else ()
+        return Verdict(case, refuses(case.canvas), {kind: refuses(_spoilt(case, kind, generator)) for kind in kinds})
+
+    def figures(self, outcomes: Sequence[Verdict]) -> list[Figure]:
+        def refused(name: str, among: Sequence[Verdict]) -> Figure:
+            return measure(f"Refused: {name}", [(o.film.patient, o.refused) for o in among])
+
+        frontal = [o for o in outcomes if _kind(o.film) == "frontal"]
+        others = [o for o in outcomes if _kind(o.film) != "frontal"]
+        outlined = [o for o in frontal if o.spoilt_refused]
+        verdicts: list[Observation] = [(o.film.patient, o.refused, _kind(o.film) != "frontal") for o in outcomes]
+        admit_all: list[Observation] = [(o.film.patient, 0, _kind(o.film) != "frontal") for o in outcomes]
+        sources = sorted({o.film.source for o in frontal})
+        return [
+            # The AUC of a yes-or-no verdict is its balanced accuracy.
+            measure("Balanced accuracy", verdicts, auc, baseline=admit_all),
+            refused("out of scope", others),
+            measure("Refused: out of scope, by pixels alone", [(o.film.patient, o.refused_by_pixels) for o in others]),
+            refused("in scope", frontal),
+            refused("white lungs (extent 6 or more)", [o for o in frontal if (o.film.extent or 0) >= 6]),
+            refused("clear lungs (labelled normal)", [o for o in frontal if o.film.finding == "normal"]),
+            *(refused(detail, [o for o in others if o.film.detail == detail]) for detail in KIND_OF_DETAIL),
+            *(
+                measure(
+                    f"Refused: made {kind.replace('_', ' ')}",
+                    [(o.film.patient, o.spoilt_refused[kind]) for o in outlined],
+                )
+                for kind in SPOILT_KINDS
+            ),
+            *(refused(f"in scope, {source}", [o for o in frontal if o.film.source == source]) for source in sources),
+        ]

@@ -1,0 +1,1 @@
+"""The released models: weights, manifest and cards."""
