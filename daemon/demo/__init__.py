@@ -1,0 +1,1 @@
+"""A whole round trip on one machine, with sample studies."""

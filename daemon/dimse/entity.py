@@ -1,0 +1,31 @@
+"""Our application entity, as listener and sender both set it up."""
+
+import socket
+
+from pydicom.uid import UID
+from pynetdicom import AE, _config, evt
+
+VERIFICATION = UID("1.2.840.10008.1.1")
+LARGEST_PDU_BYTES = 4 << 20
+
+# These handlers describe every message, which is slow, and would put UIDs and query keys into the log.
+_config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+
+
+def application_entity(ae_title: str) -> AE:
+    entity = AE(ae_title)
+    entity.maximum_pdu_size = LARGEST_PDU_BYTES
+    entity.connection_timeout = 10
+    entity.dimse_timeout = 60
+    return entity
+
+
+def _send_at_once(event: evt.Event) -> None:
+    """Otherwise each small message waits some 40 ms for the acknowledgement of the one before."""
+    connection = event.assoc.dul.socket
+    assert connection and connection.socket
+    connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+NO_DELAY = (evt.EVT_CONN_OPEN, _send_at_once)

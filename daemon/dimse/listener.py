@@ -1,0 +1,104 @@
+"""Answers C-ECHO and C-STORE."""
+
+from collections.abc import Hashable
+from io import BytesIO
+from typing import Protocol
+
+import structlog
+from pydicom import Dataset, uid
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
+from pynetdicom import build_context, evt, register_uid
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import ServiceClass, StorageServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+from pynetdicom.transport import ThreadedAssociationServer
+from sqlalchemy.exc import OperationalError
+
+from chestnode.daemon.config import Settings
+from chestnode.daemon.dimse.access import may_connect
+from chestnode.daemon.dimse.entity import NO_DELAY, VERIFICATION, application_entity
+from chestnode.daemon.logs import describe
+from chestnode.pipelines.imaging.instances import IMAGE_CLASSES, TRANSFER_SYNTAXES
+
+log = structlog.get_logger()
+
+SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+ASSOCIATIONS = 32
+_LAST_TAG_NEEDED = Tag("StudyInstanceUID")
+
+
+class Receiver(Protocol):
+    def receive(self, association: Hashable, header: Dataset, content: bytes) -> None: ...
+    def released(self, association: Hashable) -> None: ...
+    def aborted(self, association: Hashable) -> None: ...
+
+
+def listen(settings: Settings, receiver: Receiver) -> ThreadedAssociationServer:
+    entity = application_entity(settings.listener.ae_title)
+    entity.maximum_associations = ASSOCIATIONS
+    entity.add_supported_context(VERIFICATION)
+    server = entity.start_server(
+        (settings.listener.host, settings.listener.port),
+        block=False,
+        evt_handlers=[
+            NO_DELAY,
+            (evt.EVT_REQUESTED, _negotiate, [settings]),
+            (evt.EVT_C_STORE, _store, [receiver]),
+            (evt.EVT_RELEASED, lambda event: receiver.released(event.assoc)),
+            (evt.EVT_ABORTED, lambda event: receiver.aborted(event.assoc)),
+        ],
+    )
+    assert server
+    return server
+
+
+def _negotiate(event: evt.Event, settings: Settings) -> None:
+    """Storage is offered only here, to an admitted caller. If this handler fails, nothing can be stored."""
+    caller = event.assoc.requestor
+    assert caller.primitive
+    ae_title = caller.primitive.calling_ae_title.strip()
+    if not may_connect(settings.peers.values(), ae_title, caller.address):
+        log.warning("caller refused: it is not under [peers]", ae_title=ae_title, address=caller.address)
+        event.assoc.acse.send_reject(
+            0x01, 0x01, 0x03
+        )  # Permanent, by the service user: calling AE title not recognised.
+        event.assoc.kill()
+        return
+    event.assoc.acceptor.supported_contexts = [build_context(VERIFICATION), *_storage(caller.requested_contexts)]
+
+
+def _storage(proposed: list[PresentationContext]) -> list[PresentationContext]:
+    """Our images in the syntaxes that we decode, so that the sender converts the rest. Anything else in any syntax."""
+    offered: dict[uid.UID, list[uid.UID]] = {}
+    for context in proposed:
+        sop_class = context.abstract_syntax
+        if sop_class and _is_storage(sop_class):
+            syntaxes = offered.setdefault(sop_class, list(TRANSFER_SYNTAXES))
+            if sop_class not in IMAGE_CLASSES:
+                syntaxes += [syntax for syntax in context.transfer_syntax if syntax.is_transfer_syntax]
+    return [build_context(sop_class, list(syntaxes)) for sop_class, syntaxes in offered.items()]
+
+
+def _is_storage(sop_class: uid.UID) -> bool:
+    """Vendors' private classes and retired ones are unknown to pynetdicom, and must be made known to be stored."""
+    service = uid_to_service_class(sop_class)
+    unknown = service is ServiceClass and (sop_class.is_private or sop_class.startswith("1.2.840.10008.5.1.4.1.1."))
+    if unknown and sop_class.is_valid:
+        register_uid(sop_class, f"Storage_{sop_class.replace('.', '_')}", StorageServiceClass)
+        return True
+    return issubclass(service, StorageServiceClass)
+
+
+def _store(event: evt.Event, receiver: Receiver) -> int:
+    content = event.encoded_dataset()
+    try:
+        header = read_partial(BytesIO(content), stop_when=lambda tag, *_: tag > _LAST_TAG_NEEDED)
+        receiver.receive(event.assoc, header, content)
+    except (OSError, OperationalError) as error:
+        log.error("could not store an instance", reason=describe(error))
+        return OUT_OF_RESOURCES
+    except Exception as error:
+        log.warning("refused an instance with an unreadable header or unfit UIDs", reason=describe(error))
+        return CANNOT_UNDERSTAND
+    return SUCCESS

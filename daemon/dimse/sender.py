@@ -1,0 +1,78 @@
+"""C-ECHO and C-STORE towards a peer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, auto
+from pathlib import Path
+
+from pydicom import uid
+from pydicom.filereader import read_file_meta_info
+from pynetdicom import build_context
+from pynetdicom.association import Association
+from pynetdicom.status import code_to_category
+
+from chestnode.daemon.config import Peer
+from chestnode.daemon.dimse.entity import NO_DELAY, VERIFICATION, application_entity
+
+
+class Unreachable(Exception):
+    """The peer is away, busy or not letting us in. Nothing is known against the files."""
+
+
+class Answer(Enum):
+    STORED = auto()
+    ERROR = auto()
+    UNSUPPORTED = auto()
+
+
+def echo(own_ae_title: str, peer: Peer) -> None:
+    with _association(own_ae_title, peer, [VERIFICATION]) as association:
+        if not association.is_established or association.send_c_echo().get("Status") != 0:
+            raise Unreachable("It accepts a connection, but does not answer C-ECHO.")
+
+
+def store(own_ae_title: str, peer: Peer, paths: Sequence[Path]) -> Iterator[tuple[Answer, str]]:
+    """Send uncompressed files on one association, and yield the answer to each as it comes."""
+    classes = {path: read_file_meta_info(path).MediaStorageSOPClassUID for path in paths if path.exists()}
+    with _association(own_ae_title, peer, {VERIFICATION, *classes.values()}) as association:
+        accepted = {context.abstract_syntax for context in association.accepted_contexts}
+        for path in paths:
+            if path not in classes:
+                yield Answer.UNSUPPORTED, "The file is gone from data_dir."
+            elif classes[path] not in accepted:
+                yield Answer.UNSUPPORTED, f"It does not accept {classes[path].name}."
+            else:
+                yield _store(association, path)
+
+
+def _store(association: Association, path: Path) -> tuple[Answer, str]:
+    status = association.send_c_store(path).get("Status") if association.is_established else None
+    if status is None:
+        raise Unreachable("The connection broke off.")
+    if status >> 8 == 0xA7:
+        raise Unreachable(f"It is out of resources (status 0x{status:04X}).")
+    # 0x0111 is "duplicate instance": it has the file from a try whose answer we never saw.
+    if code_to_category(status) in ("Success", "Warning") or status == 0x0111:
+        return Answer.STORED, ""
+    return Answer.ERROR, f"It answered with status 0x{status:04X}."
+
+
+@contextmanager
+def _association(own_ae_title: str, peer: Peer, classes: Iterable[uid.UID]) -> Iterator[Association]:
+    contexts = [
+        build_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]) for sop_class in classes
+    ]
+    try:
+        association = application_entity(own_ae_title).associate(
+            peer.host, peer.port, contexts, peer.ae_title, evt_handlers=[NO_DELAY]
+        )
+    except (OSError, UnicodeError) as error:
+        raise Unreachable(f"Its host {peer.host} cannot be looked up.") from error
+    if association.is_rejected:
+        raise Unreachable(f"It rejects us. Check that it is called {peer.ae_title}, and that it knows {own_ae_title}.")
+    if not association.is_established and not association.rejected_contexts:
+        raise Unreachable(f"No DICOM answer from {peer.host}:{peer.port}.")
+    try:
+        yield association
+    finally:
+        association.release()

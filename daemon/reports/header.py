@@ -1,0 +1,110 @@
+"""The one place where a result gets its patient, study, series and equipment."""
+
+import copy
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import highdicom as hd
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.uid import UID, generate_uid
+
+from chestnode.daemon import VERSION
+from chestnode.pipelines.findings import Findings
+from chestnode.pipelines.imaging.instances import MANUFACTURER, code, parse_date, parse_time, text
+
+_REQUIRED = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
+_OPTIONAL = (
+    "IssuerOfPatientID",
+    "IssuerOfPatientIDQualifiersSequence",
+    "IssuerOfAccessionNumberSequence",
+    "StudyDescription",
+    "PatientSize",
+    "PatientWeight",
+    "QualityControlSubject",
+)
+
+
+def identity(source: Dataset) -> Dataset:
+    """Patient and study as they were sent. A value that DICOM does not allow becomes empty; none is invented."""
+    header = Dataset()
+    # Bytes outside ASCII with no declared character set are read as Latin-1, so they are declared as that.
+    header.SpecificCharacterSet = source.get("SpecificCharacterSet") or "ISO_IR 100"
+    for keyword in _REQUIRED:
+        setattr(header, keyword, "")
+    for keyword in ("StudyInstanceUID", *_REQUIRED, *_OPTIONAL):
+        if text(source, keyword):
+            header.add(copy.deepcopy(source[keyword]))
+    header.PatientSex = sex if (sex := code(source, "PatientSex")) in ("M", "F", "O") else ""
+    if re.fullmatch(r"\d{3}[DWMY]", text(source, "PatientAge")):
+        header.PatientAge = source.PatientAge
+    for keyword in ("PatientBirthDate", "StudyDate"):
+        setattr(header, keyword, str(parse_date(text(source, keyword)) or ""))
+    header.StudyTime = str(parse_time(text(source, "StudyTime")) or "")
+    return header
+
+
+def reference(source: Dataset) -> Dataset:
+    """All that highdicom needs to cite an object, and nothing that it could stumble on."""
+    header = Dataset()
+    for keyword in (*_REQUIRED, "PatientSex", "PatientBirthDate", "StudyDate", "StudyTime"):
+        setattr(header, keyword, None)
+    for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID"):
+        setattr(header, keyword, text(source, keyword))
+    return header
+
+
+def stable_uid(*names: str) -> UID:
+    """The same UID for the same names, on every machine."""
+    return generate_uid(entropy_srcs=[MANUFACTURER, *names])
+
+
+def device_uid(findings: Findings) -> UID:
+    """Changes whenever a model is retrained."""
+    return stable_uid(*findings.models.values())
+
+
+@dataclass(frozen=True)
+class Series:
+    """A new series in the source's study."""
+
+    source: Dataset
+    findings: Findings
+    title: str
+    number: int
+    uid: UID
+    created: datetime
+
+    @classmethod
+    def new(cls, source: Dataset, findings: Findings, title: str, number: int) -> "Series":
+        return cls(source, findings, title, number, generate_uid(), datetime.now())
+
+    def arguments(self, instance_number: int) -> dict[str, Any]:
+        """What every highdicom constructor takes."""
+        return {
+            "series_instance_uid": self.uid,
+            "series_number": self.number,
+            "series_description": f"AI {self.title}, revision {self.findings.revision} (research use)",
+            "sop_instance_uid": generate_uid(),
+            "instance_number": instance_number,
+            "manufacturer": MANUFACTURER,
+            "manufacturer_model_name": MANUFACTURER,
+            "software_versions": VERSION,
+            "contributing_equipment": [self._algorithm(*model) for model in self.findings.models.items()] or None,
+        }
+
+    def adopt(self, result: Dataset) -> Dataset:
+        """Give a finished object its patient and study, which highdicom's constructors would be too strict about."""
+        result.update(identity(self.source))
+        result.SeriesDate, result.SeriesTime = f"{self.created:%Y%m%d}", f"{self.created:%H%M%S}"
+        return result
+
+    @staticmethod
+    def _algorithm(name: str, version: str) -> hd.ContributingEquipment:
+        equipment = hd.ContributingEquipment(
+            MANUFACTURER, codes.DCM.ProcessingEquipment, manufacturer_model_name=name, software_versions=version
+        )
+        equipment.DeviceUID = stable_uid(version)
+        return equipment

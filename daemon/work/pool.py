@@ -1,0 +1,97 @@
+"""Warm worker processes on this machine. A crash or a hang in one costs only the study that it was working on."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any, TypeVar
+
+from pebble import ProcessExpired, ProcessPool
+
+from chestnode.daemon.logs import configure_logs, describe
+from chestnode.daemon.work.messages import JobRequest, JobResult
+from chestnode.weights.registry import ModelError
+
+T = TypeVar("T")
+
+
+class JobFailed(Exception):
+    """Our fault. The text names no patient."""
+
+
+class Worker:
+    """One process. It is spawned, because a fork would inherit the node's threads and sockets."""
+
+    def __init__(self, threads: int) -> None:
+        self._pool = ProcessPool(
+            1, initializer=_start, initargs=[threads], context=multiprocessing.get_context("spawn")
+        )
+        self._closed = threading.Event()
+        self.warm = False
+
+    def warm_up(self) -> None:
+        """Load the libraries and the models, which takes seconds."""
+        self._call(_load, [], None)
+        self.warm = True
+
+    def run(self, request: JobRequest, deadline_seconds: float | None = None) -> JobResult:
+        return self._call(_run, [request], deadline_seconds)
+
+    def close(self) -> None:
+        """Whoever is waiting for a job gets CancelledError."""
+        self._closed.set()
+        self._pool.stop()
+        self._pool.join()
+
+    def _call(self, function: Callable[..., T], arguments: list[Any], deadline_seconds: float | None) -> T:
+        if self._closed.is_set():
+            raise CancelledError
+        future = self._pool.schedule(function, arguments, timeout=deadline_seconds)
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        while not done.wait(0.2):  # pebble leaves the futures of a stopped pool unfinished.
+            if self._closed.is_set():
+                raise CancelledError
+        try:
+            result: T = future.result()
+        except ProcessExpired as error:
+            self.warm = False
+            raise JobFailed(f"The worker died with exit code {error.exitcode}.") from None
+        except TimeoutError:
+            self.warm = False
+            raise JobFailed(f"The analysis took over {deadline_seconds:g} seconds.") from None
+        return result
+
+
+def _start(threads: int) -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    configure_logs()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
+
+
+def _load() -> None:
+    from chestnode.daemon.work.job import released_models
+
+    released_models()
+
+
+def _run(request: JobRequest) -> JobResult:
+    from chestnode.daemon.work.job import run_job
+
+    try:
+        return run_job(request)
+    except Exception as error:
+        raise JobFailed(str(error) if isinstance(error, ModelError) else describe(error)) from None
+
+
+def start_workers(count: int) -> list[Worker]:
+    """The workers share the cores that this process may use."""
+    return [Worker(max(len(os.sched_getaffinity(0)) // count, 1)) for _ in range(count)]
