@@ -28,5 +28,6 @@ peers:
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dev]"
+	@echo "Installing into .venv. The first time, torch makes this take a few minutes."
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -6,7 +6,8 @@ from pydicom.sr.coding import Code
 PRIVATE_SCHEME = "99CHESTNODE"
 """For concepts that no public terminology has."""
 
-FILM_PROCEDURE = Code("43468-8", "LN", "XR unspecified body region")
+FILM_PROCEDURE = codes.SCT.ImagingProcedure
+"""CID 100 has a code for radiography too, but it is so recent that validators reject it."""
 CT_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
 
 LUNG = codes.SCT.Lung

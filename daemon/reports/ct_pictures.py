@@ -2,6 +2,7 @@
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from chestnode.daemon.reports import drawing
 from chestnode.daemon.reports.drawing import LUNG, MUTED, OPACITY, WHITE, Size
@@ -23,7 +24,7 @@ def ct_pictures(analysis: CtAnalysis) -> list[Image.Image]:
     lung = analysis.lungs > 0
     # Slices are chosen for their lesions or, where there are none, for their lung.
     interest = analysis.lesions + np.float32(1e-4) * lung
-    by_level = interest.sum((1, 2))
+    by_level = ndimage.gaussian_filter1d(interest.sum((1, 2)), 2)  # A blurred diaphragm is wide, but thin.
 
     summary = _page(analysis, "Chest CT")
     room = (STAGE - 16, STAGE // 2 - 12)

@@ -7,7 +7,7 @@ LIMITS = (
     "Covers lung opacity only: pneumonia, oedema and atelectasis are not told apart. "
     "Pneumothorax, tubes and lines, nodules and embolism were not assessed."
 )
-CT_LIMITS = "Dense opacity may include effusion or tumour. Airless lung may be left out of the volumes."
+CT_LIMITS = "Dense opacity may include effusion. Masses and airless lung may be missed."
 HEAT = "Grad-CAM shows what raised the probability of opacity. It is not a lesion outline."
 
 

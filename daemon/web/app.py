@@ -10,7 +10,7 @@ HOST = "127.0.0.1"
 
 
 def create_app(ready: Callable[[], bool]) -> flask.Flask:
-    app = flask.Flask("chestnode")
+    app = flask.Flask(__name__)
 
     @app.get("/healthz")
     def health() -> tuple[dict[str, str], int]:

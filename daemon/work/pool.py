@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError
+from concurrent.futures import BrokenExecutor, CancelledError
 from typing import Any, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
@@ -24,9 +24,8 @@ class Worker:
     """One process. It is spawned, because a fork would inherit the node's threads and sockets."""
 
     def __init__(self, threads: int) -> None:
-        self._pool = ProcessPool(
-            1, initializer=_start, initargs=[threads], context=multiprocessing.get_context("spawn")
-        )
+        self._threads = threads
+        self._pool = self._new_pool()
         self._closed = threading.Event()
         self.warm = False
 
@@ -44,9 +43,16 @@ class Worker:
         self._pool.stop()
         self._pool.join()
 
+    def _new_pool(self) -> ProcessPool:
+        return ProcessPool(
+            1, initializer=_start, initargs=[self._threads], context=multiprocessing.get_context("spawn")
+        )
+
     def _call(self, function: Callable[..., T], arguments: list[Any], deadline_seconds: float | None) -> T:
         if self._closed.is_set():
             raise CancelledError
+        if not self._pool.active:  # pebble gives up on a pool whose worker was killed while it held a lock.
+            self._pool = self._new_pool()
         future = self._pool.schedule(function, arguments, timeout=deadline_seconds)
         done = threading.Event()
         future.add_done_callback(lambda _: done.set())
@@ -58,6 +64,9 @@ class Worker:
         except ProcessExpired as error:
             self.warm = False
             raise JobFailed(f"The worker died with exit code {error.exitcode}.") from None
+        except BrokenExecutor:
+            self.warm = False
+            raise JobFailed("The worker died while it was answering.") from None
         except TimeoutError:
             self.warm = False
             raise JobFailed(f"The analysis took over {deadline_seconds:g} seconds.") from None

@@ -14,7 +14,7 @@ from chestnode.pipelines.ct.lesions import segment_lesions
 from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.findings import CtFindings, Findings, Involvement, KeyLesion, unmeasured
 from chestnode.pipelines.imaging.instances import Instance, numbers, text
-from chestnode.pipelines.imaging.scope import check_adult, header_warnings
+from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_chest
 from chestnode.pipelines.imaging.stacks import Stack, axial_stacks
 from chestnode.pipelines.imaging.volume import Volume, read_volume
 from chestnode.pipelines.networks.models import Models
@@ -40,6 +40,8 @@ def analyse_ct(instances: Sequence[Instance], models: Models) -> CtAnalysis:
     stacks = axial_stacks(instances)
     if stacks:
         return first_admitted(partial(_analyse, stack, len(stacks), models) for stack in stacks[:STACKS_TRIED])
+    if not any(says_chest(instance.header) for instance in instances):
+        raise Refusal(Reason.NOT_CHEST, "The CT has no axial series, and nothing says that it is of the chest.")
     raise Refusal(Reason.NO_AXIAL_SERIES, "The study has no axial series with positions and Hounsfield units.")
 
 

@@ -154,6 +154,8 @@ class Instance:
         area = number(self.header, "Rows", 0) * number(self.header, "Columns", 0)
         if area > MAX_PIXELS_PER_FRAME or area * self.frame_count > MAX_VOXELS:
             raise Refusal(Reason.TOO_LARGE, "An image is far larger than any scanner makes.")
+        if number(self.header, "BitsAllocated", 0) > 16:
+            raise Refusal(Reason.UNDECODABLE, "An image has over 16 bits per pixel, which no film or CT may have.")
         syntax = uid.UID(text(self.header.file_meta, "TransferSyntaxUID"))
         if syntax not in TRANSFER_SYNTAXES:
             raise Refusal(Reason.UNDECODABLE, "An image's compression is not supported. Send it uncompressed.")

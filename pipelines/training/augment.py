@@ -72,9 +72,9 @@ def rescanned(hu: Tensor) -> Tensor:
     return hu + torch.randn_like(hu) * uniform(hu, -10, 35).clamp(min=0)
 
 
-def clouded(images: Tensor, lungs: Tensor, dense: Tensor, probability: float) -> Tensor:
+def clouded(images: Tensor, lungs: Tensor, dense: Tensor, probability: float, cells: int = 6) -> Tensor:
     """Fade random patches of the lungs towards a dense value, as consolidation does."""
-    patches = smooth_noise(images, 6) + 0.3 * smooth_noise(images, 24) + uniform(images, -1.2, 0.8)
+    patches = smooth_noise(images, cells) + 0.3 * smooth_noise(images, 4 * cells) + uniform(images, -1.2, 0.8)
     strength = (2 * patches).clamp(0, 1) * uniform(images, 0.4, 1.2).clamp(max=1) * chance(images, probability)
     return images + strength * lungs * (dense - images).clamp(min=0)
 

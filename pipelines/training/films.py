@@ -1,8 +1,7 @@
 """The radiograph collection: `cxr/index.csv` with `images/` and `masks/`."""
 
-import csv
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image
 
 from chestnode.pipelines.arrays import Floats, Labels, Mask
 from chestnode.pipelines.cxr.canvas import SIZE, to_canvas
+from chestnode.pipelines.training.tables import SPLITS, choice, read_table
 
 BRIXIA_COLUMNS = ("brixia_ru", "brixia_rm", "brixia_rl", "brixia_lu", "brixia_lm", "brixia_ll")
 
@@ -60,8 +60,7 @@ class Film:
 
 def read_films(data: Path) -> list[Film]:
     folder = data / "cxr"
-    with (folder / "index.csv").open(encoding="utf-8-sig", newline="") as table:
-        return [_film(folder, row) for row in csv.DictReader(table)]
+    return read_table(folder / "index.csv", partial(_film, folder))
 
 
 def _film(folder: Path, row: dict[str, str]) -> Film:
@@ -69,17 +68,17 @@ def _film(folder: Path, row: dict[str, str]) -> Film:
         folder=folder,
         id=row["id"],
         patient=row["patient"],
-        split=row["split"],
-        source=row["source"],
-        view=row["view"].removesuffix("-supine"),
+        split=choice(row, "split", SPLITS),
+        source=row["source"].lower(),
+        view=row["view"].upper().removesuffix("-SUPINE"),
         age_years=float(row["age"]) if row["age"] else None,
-        sex=row["sex"],
-        finding=row["finding"],
-        detail=row["detail"],
-        read_by_radiologist=row["label_basis"].startswith("radiologist"),
-        has_mask=row["has_mask"] == "1",
+        sex=row["sex"].upper(),
+        finding=choice(row, "finding", ("covid", "pneumonia", "normal", "other", "out-of-scope")),
+        detail=row["detail"].lower(),
+        read_by_radiologist=row["label_basis"].lower().startswith("radiologist"),
+        has_mask=choice(row, "has_mask", ("0", "1")) == "1",
         extent=float(row["extent"]) if row["extent"] else None,
         brixia=tuple(int(row[column]) for column in BRIXIA_COLUMNS) if row["brixia"] else None,
         boxes=tuple(tuple(map(float, box.split())) for box in row["opacity_boxes"].split(";") if box),
-        trainable="-ND" not in row["licence"],
+        trainable="-ND" not in row["licence"].upper(),
     )

@@ -1,8 +1,7 @@
 """The CT collection: `ct/volumes.csv` and `ct/slices.csv` with their images and labels."""
 
-import csv
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from PIL import Image
 
 from chestnode.pipelines.arrays import SIDES, Floats, Labels, Mask
 from chestnode.pipelines.ct.grid import STEP_MM, to_grid
+from chestnode.pipelines.training.tables import SPLITS, choice, read_table
 
 EFFUSION = 3
 THICK_MM = 8
@@ -85,22 +85,21 @@ class Scan:
 def read_scans(data: Path) -> list[Scan]:
     """Every volume and slice whose pixels are HU at a known size."""
     folder = data / "ct"
-    scans = []
-    for name in ("volumes.csv", "slices.csv"):
-        with (folder / name).open(encoding="utf-8-sig", newline="") as table:
-            scans += [_scan(folder, row) for row in csv.DictReader(table) if row["intensity"].startswith("HU")]
-    return scans
+    tables = (read_table(folder / name, partial(_scan, folder)) for name in ("volumes.csv", "slices.csv"))
+    return [scan for table in tables for scan in table if scan]
 
 
-def _scan(folder: Path, row: dict[str, str]) -> Scan:
+def _scan(folder: Path, row: dict[str, str]) -> Scan | None:
+    if not row["intensity"].upper().startswith("HU"):
+        return None
     return Scan(
         folder=folder,
         id=row["id"],
         patient=row["patient"],
-        split=row["split"],
+        split=choice(row, "split", SPLITS),
         source=row["source"],
-        finding=row["finding"],
-        lungs_by=row["lungs"],
+        finding=row["finding"].lower(),
+        lungs_by=row["lungs"].lower(),
         lesions_by=row["lesions"],
         slice_pixel_mm=float(row["pixel_mm"]) if "pixel_mm" in row else None,
     )

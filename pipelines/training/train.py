@@ -10,6 +10,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from chestnode.pipelines.networks.runtime import serialise
 from chestnode.pipelines.training.loop import Run
 from chestnode.pipelines.training.recipe import C, Recipe
+from chestnode.pipelines.training.tables import SPLITS
 from chestnode.weights.registry import Registry
 
 FOLDS = 5
@@ -29,7 +30,7 @@ def partition(recipe: Recipe[C, Any], fold: int | None) -> tuple[list[C], list[C
     """Training, validation and test cases: the collection's own split, or those of a fold."""
     cases = recipe.cases()
     if fold is None:
-        train, val, test = ([case for case in cases if case.split == split] for split in ("train", "val", "test"))
+        train, val, test = ([case for case in cases if case.split == split] for split in SPLITS)
     else:
         rest, test = _parts(recipe, cases, FOLDS, fold)
         train, val = _parts(recipe, rest, VALIDATION_PARTS, 0)

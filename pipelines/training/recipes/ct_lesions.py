@@ -60,14 +60,14 @@ def _surface(lung: Mask) -> NDArray[np.intp]:
 
 class CtLesions(Recipe[Scan, Readings]):
     name = "ct-lesions"
-    steps = 2000
+    steps = 2500
     description = Description(
         purpose="Marks ground glass and consolidation inside the lungs, as one class.",
         method="A MONAI 2D U-Net that sees the same five slices as ct-lungs, and the lung mask. Scans from before the "
-        "pandemic are trained on as having no such lesion, although nobody outlined them, and all are also thickened "
-        "to 8 mm. The baseline marks everything over -650 HU. Model and baseline both get the reference lungs; the "
-        "rows named end to end use ct-lungs instead, which has seen the training split's patients. Dice is the mean "
-        "over scans.",
+        "pandemic are trained on as having no such lesion, although nobody outlined them. All are also thickened to "
+        "8 mm and given synthetic consolidation. The baseline marks everything over -650 HU. Model and baseline both "
+        "get the reference lungs; the rows named end to end use ct-lungs instead, which has seen the training split's "
+        "patients. Dice is the mean over scans.",
         data=credits.SCANS,
         limits=(
             "Every outlined scan is of COVID-19, and their HU were rebuilt from 8-bit copies.",
@@ -108,6 +108,12 @@ class CtLesions(Recipe[Scan, Readings]):
             batch = augment.warped(augment.mirrored(batch), PATCH, degrees=25, zoom=(0.52, 0.8), shift=0.25)
             above_air, lung, lesions = batch.split([len(CONTEXT), 1, 1], 1)
             above_air = torch.where(augment.chance(batch, 0.5), above_air.flip(1), above_air)
+            # The outlined lesions are mostly ground glass, so dense ones are added.
+            airless = augment.uniform(batch, -150, 60) - AIR_HU
+            denser = augment.clouded(above_air, lung * (above_air < 700), airless, 0.2, cells=3)
+            middle = len(CONTEXT) // 2
+            added = F.avg_pool2d((denser - above_air)[:, [middle]], 3, 1, 1) > 180
+            lesions, above_air = torch.maximum(lesions, added * lung), denser
             # Shallow breathing makes all of the lung denser, which is not disease.
             haze = augment.uniform(batch, -0.04, 0.1) * lung * (-AIR_HU - above_air).clamp(min=0)
             # The lungs that ct-lungs finds may be a little wider than these.

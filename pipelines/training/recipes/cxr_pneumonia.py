@@ -69,11 +69,12 @@ class CxrPneumonia(Recipe[Film, Reading]):
     steps = 700
     description = Description(
         purpose="The probability that a frontal film shows a pneumonia-like lung opacity, with Grad-CAM.",
-        method="An ImageNet DenseNet-121, fine-tuned from its third block, on the lungs alone at 256 px. Each cell of the "
-        "last feature map is also trained against radiologists' boxes and Brixia zones. Platt scaling and the Youden "
-        "threshold are set on the validation split's radiologist-read films, with `other` films as negatives. Figures "
-        "are on radiologist-read NIH films unless they name another group. The baseline of an AUC is the view alone "
-        "(AP counts as positive); that of the peak is a random point in the lungs.",
+        method="An ImageNet DenseNet-121, fine-tuned from its third block, on the lungs alone at 256 px. Each cell of "
+        "the last feature map is also trained against radiologists' boxes and Brixia zones. Platt scaling and the "
+        "Youden threshold are set on the validation split's radiologist-read films, with `other` films (not normal, "
+        "but without opacity) as negatives. Figures are on radiologist-read NIH films unless they name another group. "
+        "The baseline of an AUC is the view alone, with AP as positive; that of the Brier score is the prevalence; "
+        "that of the peak is a random point in the lungs.",
         data=credits.FILMS + credits.COVID_FILMS + credits.SMALL_FILM_SETS + credits.EXTENT_SCORES,
         limits=(
             "It does not tell pneumonia from oedema or atelectasis, nor COVID-19 from other causes.",

@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import needs, samples
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=25, deadline=None, suppress_health_check=list(HealthCheck), database=None
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def analysed(tmp_path):
+    """Runs the job function on datasets."""
+    from chestnode.daemon.work.job import run_job
+    from chestnode.daemon.work.messages import JobRequest
+
+    return lambda *datasets, **request: run_job(JobRequest(samples.save(tmp_path / "in", *datasets), 9000, **request))
+
+
+@pytest.fixture(scope="session")
+def held_out_films():
+    from chestnode.pipelines.training.films import read_films
+
+    return [film for film in read_films(needs.data()) if film.split == "test"]

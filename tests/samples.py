@@ -1,0 +1,117 @@
+"""DICOM objects for tests. Each call gives a new study."""
+
+from functools import cache
+from io import BytesIO
+
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.data import get_testdata_file
+
+from chestnode.daemon.demo.phantom import make_phantom, phantom_series
+from chestnode.pipelines.imaging.instances import Instance
+from tests import needs
+
+NAME, PATIENT_ID, BIRTH_DATE, ACCESSION = "Testname^Givenname", "PID73051", "19571103", "ACC90417"
+
+
+def edited(dataset, **attributes):
+    """None removes an attribute."""
+    for keyword, value in attributes.items():
+        if value is None:
+            dataset.pop(keyword, None)
+        else:
+            setattr(dataset, keyword, value)
+    return dataset
+
+
+def public(name, **attributes):
+    """A file of pydicom or pydicom-data."""
+    dataset = pydicom.dcmread(get_testdata_file(name))
+    return edited(dataset, **{"StudyInstanceUID": uid.generate_uid(), **attributes})
+
+
+@cache
+def chest_pixels():
+    """The real film of pydicom-data, reduced: 12 bits, bone bright."""
+    stored = public("RG1_UNCR.dcm").pixel_array.astype(np.float32)
+    small = np.asarray(Image.fromarray(stored).resize((460, 488), Image.Resampling.BOX))
+    return (4095 * (1 - small / small.max())).astype(np.uint16)
+
+
+def collection_pixels(film):
+    return np.asarray(Image.open(needs.data("cxr", "images", f"{film.id}.jpg")), np.uint16) * 16
+
+
+def film(pixels=None, *, photometric="MONOCHROME2", bits=12, **attributes):
+    dataset = Dataset()
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    dataset.set_pixel_data(np.ascontiguousarray(chest_pixels() if pixels is None else pixels), photometric, bits)
+    usual = {
+        "SOPClassUID": uid.ComputedRadiographyImageStorage,
+        "Modality": "CR",
+        "PatientName": NAME,
+        "PatientID": PATIENT_ID,
+        "PatientBirthDate": BIRTH_DATE,
+        "PatientSex": "F",
+        "AccessionNumber": ACCESSION,
+        "StudyDate": "20240305",
+        "StudyTime": "101500",
+        "StudyInstanceUID": uid.generate_uid(),
+        "SeriesInstanceUID": uid.generate_uid(),
+    }
+    return edited(dataset, **usual | attributes)
+
+
+@cache
+def phantom():
+    return make_phantom(slices=60, size=192)
+
+
+def ct(**attributes):
+    """From the feet to the head."""
+    return [edited(image, **attributes) for image in phantom_series(phantom())]
+
+
+def enhanced(series):
+    """The same scan as one Enhanced CT object, with geometry and rescale in functional groups only."""
+
+    def macro(**attributes):
+        return [edited(Dataset(), **attributes)]
+
+    first = series[0]
+    shared = macro(
+        PlaneOrientationSequence=macro(ImageOrientationPatient=first.ImageOrientationPatient),
+        PixelMeasuresSequence=macro(PixelSpacing=first.PixelSpacing),
+        PixelValueTransformationSequence=macro(
+            RescaleSlope=first.RescaleSlope, RescaleIntercept=first.RescaleIntercept
+        ),
+    )
+    own = [macro(PlanePositionSequence=macro(ImagePositionPatient=image.ImagePositionPatient))[0] for image in series]
+    first.set_pixel_data(np.stack([image.pixel_array for image in series]), "MONOCHROME2", 12)
+    moved = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept")
+    return edited(
+        first,
+        SOPClassUID=uid.EnhancedCTImageStorage,
+        SharedFunctionalGroupsSequence=shared,
+        PerFrameFunctionalGroupsSequence=own,
+        **dict.fromkeys(moved),
+    )
+
+
+def save(folder, *datasets):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{uid.generate_uid()}.dcm" for _ in datasets]
+    for dataset, path in zip(datasets, paths, strict=True):
+        dataset.save_as(path, enforce_file_format=True)
+    return paths
+
+
+def instances(folder, *datasets):
+    return [Instance.read(path) for path in save(folder, *datasets)]
+
+
+def parsed(content):
+    return pydicom.dcmread(BytesIO(content))

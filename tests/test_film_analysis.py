@@ -1,0 +1,135 @@
+import numpy as np
+import pydicom
+import pytest
+import torch
+from pydicom import uid
+
+from chestnode.pipelines.cxr.lungs import split_zones
+from chestnode.pipelines.networks.gradcam import grad_cam, normalised
+from tests import needs, samples
+
+PIXELS = samples.chest_pixels
+
+
+def centre(outline):
+    return np.mean(outline, 0)
+
+
+def with_opacity(row, column):
+    rows, columns = np.indices(PIXELS().shape)
+    patch = np.exp(-((((rows - row) ** 2 + (columns - column) ** 2) / 55**2) ** 2))
+    return (PIXELS() + 0.85 * patch * (np.percentile(PIXELS(), 80) - PIXELS()).clip(0)).astype(np.uint16)
+
+
+def test_zones_lie_on_the_patients_sides_in_order(analysed):
+    cxr = analysed(samples.film()).findings.cxr
+    for level in ("upper", "middle", "lower"):
+        assert centre(cxr.zones[f"right_{level}"].outline)[0] < 230 < centre(cxr.zones[f"left_{level}"].outline)[0]
+    heights = [centre(cxr.zones[f"right_{level}"].outline)[1] for level in ("upper", "middle", "lower")]
+    assert heights == sorted(heights)
+
+
+def test_a_mirrored_film_keeps_its_sides(analysed):
+    plain = analysed(samples.film()).findings.cxr
+    mirrored = analysed(samples.film(np.fliplr(PIXELS()), PatientOrientation="R\\F")).findings.cxr
+    assert mirrored.pneumonia == plain.pneumonia
+    assert centre(mirrored.lungs["right"].outline)[0] == pytest.approx(
+        460 - centre(plain.lungs["right"].outline)[0], abs=4
+    )
+
+
+def test_zones_are_thirds_of_each_lungs_own_height():
+    lungs = np.zeros((40, 10), np.uint8)
+    lungs[3:33, :4], lungs[10:19, 6:] = 1, 2
+    assert [zone.any(1).sum() for zone in split_zones(lungs).values()] == [10, 10, 10, 3, 3, 3]
+
+
+@pytest.mark.parametrize(("row", "column"), [(200, 120), (190, 340)], ids=["right", "left"])
+def test_grad_cam_peaks_on_a_planted_opacity(tmp_path, row, column):
+    from chestnode.daemon.work.job import released_models
+    from chestnode.pipelines.analysis import analyse
+
+    analysis = analyse(samples.instances(tmp_path, samples.film(with_opacity(row, column))), released_models())
+    assert analysis.findings.cxr.pneumonia.positive
+    peak = np.array(np.unravel_index(analysis.heat.argmax(), analysis.heat.shape)) / 512 * PIXELS().shape
+    assert np.hypot(*(peak - (row, column))) < 55
+
+
+def test_a_flat_map_draws_nothing():
+    assert not normalised(grad_cam(torch.ones(1, 4, 8, 8), torch.sum)).any()
+
+
+def test_a_marker_outside_the_lungs_does_not_decide(analysed):
+    marked = PIXELS().copy()
+    marked[5:25, 5:60:3] = 4095
+    plain, other = (analysed(samples.film(pixels)).findings.cxr.pneumonia for pixels in (PIXELS(), marked))
+    assert other.probability == pytest.approx(plain.probability, abs=0.03)
+
+
+def test_the_latest_complete_frontal_is_taken_and_named(analysed):
+    study = {"StudyInstanceUID": uid.generate_uid()}
+    films = [
+        samples.film(AcquisitionTime="0900", InstanceNumber=4, **study),
+        samples.film(AcquisitionTime="0905", InstanceNumber=2, ViewPosition="PA", **study),
+        samples.film(PIXELS()[200:], AcquisitionTime="0910", **study),
+        samples.film(AcquisitionTime="0915", ViewPosition="LL", **study),
+    ]
+    findings = analysed(*films).findings
+    assert findings.source_sop_instance_uids == [films[1].SOPInstanceUID]
+    assert findings.source == "PA film, image 2, taken at 09:05: the latest complete frontal of 4 images"
+
+
+UNJUDGEABLE = {
+    "blank": lambda: samples.film(PIXELS() * 0),
+    "lungs_cut_off": lambda: samples.film(PIXELS()[:250]),
+    "turned": lambda: samples.film(np.rot90(PIXELS())),
+    "negative": lambda: samples.film(photometric="MONOCHROME1"),
+    "not_frontal": lambda: samples.film(ViewPosition="LL"),
+    "child": lambda: samples.film(PatientAge="016Y"),
+    "undecodable": lambda: samples.film(PixelData=PIXELS().tobytes()[:1000]),
+    "for_processing": lambda: samples.film(SOPClassUID=uid.DigitalXRayImageStorageForProcessing),
+    "too_large": lambda: samples.film(Rows=60000, Columns=60000),
+    "too_small": lambda: samples.film(PIXELS()[::4, ::4]),
+}
+
+
+@pytest.mark.parametrize("code", UNJUDGEABLE)
+def test_a_chest_film_that_cannot_be_judged_gets_one_capture_and_no_numbers(analysed, code):
+    result = analysed(UNJUDGEABLE[code]())
+    assert (result.findings.status, result.findings.reason_code, result.findings.cxr) == ("not_analysed", code, None)
+    assert sorted(result.files) == ["findings.json", "sc-01.dcm", "sc-01.png"]
+
+
+def test_two_patients_in_one_study_get_no_numbers(analysed):
+    first = samples.film()
+    second = samples.film(PatientID="OTHER", StudyInstanceUID=first.StudyInstanceUID)
+    assert analysed(first, second).findings.reason_code == "mixed_patients"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: samples.public("RG3_UNCR.dcm"),
+        lambda: samples.public("RG3_UNCR.dcm", BodyPartExamined=None, StudyDescription=None),
+        lambda: samples.film(BodyPartExamined="KNEE", PixelData=b"\0\0"),
+        lambda: samples.public("MR_small.dcm"),
+    ],
+    ids=["leg", "leg without tags", "undecodable knee", "MR"],
+)
+def test_what_is_not_ours_gets_no_dicom_result(analysed, make):
+    result = analysed(make())
+    assert (result.findings.reportable, list(result.files)) == (False, ["findings.json"])
+
+
+def test_real_lateral_films_are_refused_by_their_pixels(analysed, held_out_films):
+    laterals = [samples.collection_pixels(film) for film in held_out_films if film.detail == "lateral"]
+    assert {analysed(samples.film(pixels)).findings.reason_code for pixels in laterals} == {"not_frontal"}
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+@pytest.mark.parametrize(
+    "name", ["philips-j2k", "fuji-explicit", "fuji-implicit", "modalitylut-jpegll", "siim-jpeg", "nih-implicit"]
+)
+def test_real_chest_films_are_analysed(analysed, name):
+    findings = analysed(pydicom.dcmread(needs.data("cxr", "dicom", f"chest-{name}.dcm"))).findings
+    assert (findings.status, findings.reason) == ("analysed", None)

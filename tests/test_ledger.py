@@ -1,0 +1,101 @@
+import time
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import given
+from hypothesis import strategies as st
+
+from chestnode.daemon.store import schema
+from chestnode.daemon.store.ledger import Ledger
+from chestnode.daemon.store.listing import list_studies
+from chestnode.daemon.store.outbox import REFUSALS, Outbox
+from chestnode.daemon.store.studies import Studies
+from chestnode.pipelines.findings import Findings
+
+FINDINGS = Findings(study_instance_uid="1.2", status="analysed")
+FILES = ["sc-01.dcm", "sr.dcm"]
+
+
+class Books:
+    """One study in a new ledger."""
+
+    def __init__(self, folder):
+        self.ledger = Ledger(folder)
+        self.ledger.migrate()
+        self.studies, self.outbox = Studies(self.ledger), Outbox(self.ledger)
+
+    def add(self, digest="a"):
+        self.studies.add("1.2", "1.2.3", "CR", digest, 0)
+
+    def finish(self, claim, fingerprint="same"):
+        return self.studies.finish(claim, FINDINGS, fingerprint, FILES, ["pacs"])
+
+    def analyse(self):
+        self.add()
+        self.finish(self.studies.claim())
+
+    def due(self):
+        self.outbox.resume()
+        return self.outbox.due("pacs")
+
+    def __getitem__(self, key):
+        return list_studies(self.ledger)[0][key]
+
+
+@pytest.fixture
+def books(tmp_path):
+    return Books(tmp_path)
+
+
+def test_the_migrations_build_todays_schema(books):
+    with books.ledger.transaction() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_an_attempt_whose_images_changed_is_discarded(books):
+    books.add()
+    claim = books.studies.claim()
+    books.add("b")
+    assert books.finish(claim) == ("receiving", False)
+    assert books.due() == []
+
+
+def test_the_wait_for_an_absent_peer_doubles_and_never_ends(books, monkeypatch):
+    books.analyse()
+    waits, now = [], time.time()
+    for minute in range(REFUSALS + 5):
+        monkeypatch.setattr(time, "time", lambda minute=minute: now + 61 * minute)
+        waits.append(books.outbox.postpone("pacs", "Away.", books.outbox.due("pacs")[0]))
+        assert books.outbox.due("pacs") == []
+    assert waits[:8] == [1, 2, 4, 8, 16, 32, 60, 60]
+    assert (books["state"], books["problem"]) == ("sending", "pacs: Away.")
+
+
+def test_a_refused_summary_fails_the_study_and_a_resend_queues_only_that(books):
+    books.analyse()
+    books.outbox.sent(books.due()[1])
+    for _ in range(REFUSALS):
+        books.outbox.declined(*books.due(), "Error.", final=False)
+    assert books["state"] == "failed"
+    books.analyse()
+    assert [(parcel.revision, parcel.file) for parcel in books.due()] == [(1, "sc-01.dcm")]
+
+
+@given(st.lists(st.sampled_from(["resend", "re-encode", "claim", "finish", "send", "restart"]), max_size=25))
+def test_whatever_the_order_of_events_each_result_is_sent_once(tmp_path_factory, events):
+    books, claim, sent = Books(tmp_path_factory.mktemp("ledger")), None, []
+    books.add()
+    for index, event in enumerate([*events, "finish", "claim", "finish", "send", "send"]):
+        if event in ("resend", "re-encode"):
+            books.add("a" if event == "resend" else str(index))
+        elif event == "claim":
+            claim = claim or books.studies.claim()
+        elif event == "finish" and claim:
+            claim, _ = None, books.finish(claim)
+        elif event == "restart":
+            claim, _ = None, books.studies.resume()
+        elif event == "send" and (due := books.due()):
+            books.outbox.sent(due[0])
+            sent.append((due[0].revision, due[0].file))
+    assert (books["state"], sent) == ("delivered", [(1, file) for file in FILES])

@@ -1,0 +1,93 @@
+import itertools
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from sklearn.metrics import roc_auc_score
+
+from chestnode.pipelines.networks.runtime import restore
+from chestnode.pipelines.training.catalogue import RECIPES
+from chestnode.pipelines.training.evaluate import held_out
+from chestnode.pipelines.training.figures import auc, measure
+from chestnode.pipelines.training.loop import CHECKPOINT_STEPS, Run, optimise
+from chestnode.pipelines.training.train import FOLDS, partition
+from chestnode.weights.registry import MODELS, SHIPPED, ModelError, Registry
+from tests import needs
+from tests.programs import chestnode
+
+
+def test_the_shipped_weights_are_half_precision_and_fit_the_budget():
+    assert sum(path.stat().st_size for path in SHIPPED.glob("*.safetensors")) < 90e6
+    assert set(Registry().entries()) == set(RECIPES) == set(MODELS)
+    for name in MODELS:
+        tensors = safetensors.torch.load(Registry().read_proven(name)).values()
+        assert {tensor.dtype for tensor in tensors if tensor.is_floating_point()} == {torch.float16}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_card_states_what_the_shipped_weights_do_today(name):
+    card = Registry().card(name).read_text()
+    assert Registry().entry(name).version in card
+    figure = held_out(RECIPES[name](needs.data(), Registry()), [None], lambda cases, _: cases)[0]
+    row = next(line for line in card.splitlines() if line.startswith(f"| {figure.name} |"))
+    assert figure.value == pytest.approx(float(row.split("|")[2]), abs=0.003)
+    assert figure.beats_baseline
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_patient_crosses_a_split_and_no_restricted_film_is_learnt(name):
+    recipe = RECIPES[name](needs.data(), Registry())
+    parts = [partition(recipe, fold) for fold in (None, *range(FOLDS))]
+    for train, val, test in parts:
+        for first, second in itertools.combinations((train, val, test), 2):
+            assert not {case.patient for case in first} & {case.patient for case in second}
+        assert all(case.trainable for case in train + val)
+    assert sorted(case.id for _, _, test in parts[1:] for case in test) == sorted(case.id for case in recipe.cases())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_recipe_trains(tmp_path, name):
+    recipe, losses = RECIPES[name](needs.data(), Registry(tmp_path)), []
+    train, val, _ = (cases[:: len(cases) // 24 + 1] for cases in partition(recipe, None))
+    network = recipe.fit(train, val, Run(10, 0, tmp_path / "checkpoint", lambda _, loss: losses.append(loss)))
+    assert min(losses[5:]) < losses[0]
+    assert network.state_dict().keys() == restore(name, Registry().read(name)).state_dict().keys()
+
+
+def test_a_model_that_does_not_beat_its_baseline_cannot_be_used(tmp_path):
+    assert chestnode("train", "ct-lungs", "--data", needs.data(), "--out", tmp_path, "--steps", 10).returncode == 0
+    assert chestnode("evaluate", "ct-lungs", "--data", needs.data(), "--models", tmp_path).returncode == 1
+    assert "does not beat its baseline" in (tmp_path / "ct-lungs.md").read_text()
+    with pytest.raises(ModelError, match="baseline"):
+        Registry(tmp_path).read_proven("ct-lungs")
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
+    def trained(stop_at=None):
+        torch.manual_seed(0)
+        network, steps = torch.nn.Linear(3, 1), []
+
+        def on_step(step, _):
+            steps.append(step)
+            if step == stop_at:
+                raise KeyboardInterrupt
+
+        run = Run(CHECKPOINT_STEPS + 20, 0, tmp_path / "checkpoint", on_step)
+        optimise(network, lambda generator: (network(torch.randn(4, 3)) - generator.random()).abs().mean(), run, 0.1)
+        return network.weight.tolist(), steps[0]
+
+    unbroken, _ = trained()
+    with pytest.raises(KeyboardInterrupt):
+        trained(stop_at=CHECKPOINT_STEPS + 5)
+    assert trained() == (unbroken, CHECKPOINT_STEPS + 1)
+
+
+def test_auc_agrees_with_scikit_learn_where_scores_tie():
+    rows = np.random.default_rng(0).integers(0, (5, 2), (60, 2)).astype(float)
+    assert auc(rows) == pytest.approx(roc_auc_score(rows[:, 1], rows[:, 0]))
+
+
+def test_more_images_of_the_same_patients_do_not_narrow_an_interval():
+    observations = [(str(patient), patient % 3) for patient in range(12)]
+    assert measure("", observations * 10).interval == pytest.approx(measure("", observations).interval)

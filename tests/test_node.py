@@ -1,0 +1,187 @@
+"""One running node, with DCMTK as the sender."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from pydicom import uid
+from pynetdicom import AE, build_context
+
+from chestnode.daemon.demo.harness import LOOPBACK, receiver, wait_for
+from tests import programs, samples
+from tests.programs import Node
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with Node(tmp_path_factory.mktemp("node")) as node:
+        assert node.health() == 503
+        node.wait_until_ready()
+        yield node
+
+
+@pytest.fixture
+def node(running, tmp_path):
+    running.wait_until_ready()
+    running.store = lambda *datasets: running.send(samples.save(tmp_path, *datasets))
+    return running
+
+
+@pytest.fixture
+def pacs(node):
+    with receiver("ORTHANC", node.peer_port) as received:
+        yield received
+
+
+def associate(node, *classes):
+    contexts = [build_context(sop_class, uid.ExplicitVRLittleEndian) for sop_class in classes]
+    return AE("ORTHANC").associate(LOOPBACK, node.port, contexts)
+
+
+def test_only_a_listed_peer_gets_in(node):
+    assert programs.run("echoscu", "-aet", "ORTHANC", LOOPBACK, node.port).returncode == 0
+    stranger = programs.run("echoscu", "-aet", "STRANGER", LOOPBACK, node.port, check=False)
+    assert "Calling AE Title Not Recognized" in stranger.stderr
+    elsewhere = AE("ORTHANC").associate(
+        LOOPBACK, node.port, [build_context("1.2.840.10008.1.1")], bind_address=("127.0.0.2", 0)
+    )
+    assert elsewhere.is_rejected
+
+
+def test_a_film_is_reported_once_however_often_it_and_its_results_come_back(node, pacs, tmp_path):
+    film = samples.film()
+    paths = samples.save(tmp_path, film)
+    node.send(paths)
+    assert any((node.data_dir / "spool" / film.StudyInstanceUID).iterdir())
+    node.reaches(film.StudyInstanceUID, "delivered")
+    first = [result.SOPInstanceUID for result in pacs]
+    assert {result.Modality for result in pacs} == {"OT", "SR"}
+
+    node.send(paths)
+    node.send((node.data_dir / "results" / film.StudyInstanceUID / "1").glob("*.dcm"))
+    assert node.study(film.StudyInstanceUID)["state"] == "delivered"
+    node.send(paths, "--propose-implicit")
+    assert node.reaches(film.StudyInstanceUID, "delivered")["revision"] == 1
+    assert [result.SOPInstanceUID for result in pacs] == first
+
+
+def test_a_later_film_makes_a_revision_that_names_its_predecessor(node, pacs):
+    study = uid.generate_uid()
+    for clock in ("0900", "0930"):
+        node.store(samples.film(StudyInstanceUID=study, AcquisitionTime=clock))
+        node.reaches(study, "delivered")
+    first, second = (result for result in pacs if result.Modality == "SR")
+    cited = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
+    assert cited.ReferencedSOPInstanceUID == first.SOPInstanceUID
+    assert "revision 2" in second.SeriesDescription
+
+
+def test_a_pause_inside_an_association_does_not_end_the_study(node, pacs):
+    series, association = samples.ct(), associate(node, uid.CTImageStorage)
+    for index, image in enumerate(series):
+        assert association.send_c_store(image).Status == 0
+        time.sleep(2 * (index == 30))
+    association.release()
+    study = node.reaches(series[0].StudyInstanceUID, "delivered")
+    assert (study["revision"], study["reason"], len(pacs)) == (1, None, 3)
+
+
+def test_other_studies_are_skipped_without_errors_and_without_results(node, pacs):
+    others = [samples.public(name) for name in ("MR_small.dcm", "RG3_UNCR.dcm", "693_UNCR.dcm")]
+    node.store(*others)
+    private = samples.film(SOPClassUID="1.3.12.2.1107.5.9.1")
+    association = associate(node, private.SOPClassUID)
+    assert association.send_c_store(private).Status == 0
+    association.release()
+    for other in (*others, private):
+        assert node.reaches(other.StudyInstanceUID, "skipped")["reason"]
+    assert pacs == []
+
+
+def test_an_undecodable_syntax_is_not_negotiated_for_a_film(node):
+    classes = uid.ComputedRadiographyImageStorage, uid.MRImageStorage
+    contexts = [build_context(sop_class, uid.JPEGExtended12Bit) for sop_class in classes]
+    association = AE("ORTHANC").associate(LOOPBACK, node.port, contexts)
+    accepted = [context.abstract_syntax for context in association.accepted_contexts]
+    association.release()
+    assert accepted == [uid.MRImageStorage]
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+def test_a_uid_that_is_a_path_is_refused(node):
+    association = associate(node, uid.ComputedRadiographyImageStorage)
+    status = association.send_c_store(samples.film(StudyInstanceUID="../escaped")).Status
+    association.release()
+    assert (status, (node.data_dir / "escaped").exists()) == (0xC000, False)
+
+
+def test_an_instance_that_cannot_be_written_is_not_acknowledged(node):
+    film = samples.film()
+    (node.data_dir / "spool").mkdir(exist_ok=True)
+    (node.data_dir / "spool" / film.StudyInstanceUID).touch()
+    association = associate(node, film.SOPClassUID)
+    status = association.send_c_store(film).Status
+    association.release()
+    assert (status, node.study(film.StudyInstanceUID)) == (0xA700, {})
+
+
+def test_an_archive_that_refuses_the_sr_still_gets_the_captures(node):
+    film = samples.film()
+    with receiver("ORTHANC", node.peer_port, [uid.SecondaryCaptureImageStorage]) as received:
+        node.store(film)
+        assert "sr.dcm did not reach pacs" in node.reaches(film.StudyInstanceUID, "delivered")["problem"]
+    assert {result.Modality for result in received} == {"OT"}
+
+
+def test_a_workers_crash_fails_that_study_alone(node, pacs):
+    doomed, film = samples.ct(), samples.film()
+    study = doomed[0].StudyInstanceUID
+    node.store(*doomed)
+    for crashes in (1, 2):
+        node.reaches(study, "analysing")
+        os.kill(*node.workers(), signal.SIGKILL)
+        wait_for(lambda crashes=crashes: node.log.read_text().count("worker died") == crashes, "the crash")
+    assert "worker died" in node.reaches(study, "failed")["problem"]
+    node.store(film)
+    node.reaches(film.StudyInstanceUID, "delivered")
+    assert {result.StudyInstanceUID for result in pacs} == {film.StudyInstanceUID}
+    node.store(doomed[0])
+    node.reaches(study, "delivered")
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value", "ignore:The value length")
+def test_logs_name_no_patient_and_files_are_private(node, pacs):
+    film = samples.film(PatientBirthDate=f"{samples.BIRTH_DATE}X", AccessionNumber=samples.ACCESSION * 3)
+    node.store(film)
+    study = node.reaches(film.StudyInstanceUID, "delivered")
+    log = node.log.read_text()
+    assert f"study={study['id']} " in log
+    assert all(line.startswith("timestamp=") for line in log.splitlines())
+    for secret in (*samples.NAME.split("^"), samples.PATIENT_ID, samples.BIRTH_DATE, samples.ACCESSION, "1.2.826."):
+        assert secret not in log
+    assert not (node.data_dir / "spool" / film.StudyInstanceUID).stat().st_mode & 0o077
+
+
+def test_check_and_studies_work_while_the_node_runs(node):
+    away = programs.chestnode("check", "--config", node.config)
+    assert (away.returncode, "FAILED  peer pacs: No DICOM answer" in away.stdout) == (1, True)
+    with programs.Orthanc(node.data_dir.parent / "orthanc", node.peer_port):
+        assert programs.chestnode("check", "--config", node.config).returncode == 0
+    other = samples.public("MR_small.dcm")
+    node.store(other)
+    listed = json.loads(programs.chestnode("studies", "--config", node.config, "--json").stdout)
+    assert (listed[-1]["study_instance_uid"], listed[-1]["state"]) == (other.StudyInstanceUID, "skipped")
+    assert "no radiograph and no CT" in programs.chestnode("studies", "--config", node.config).stdout
+
+
+def test_a_second_node_on_one_folder_is_refused(node):
+    second = programs.chestnode("serve", "--config", node.config)
+    assert (second.returncode, "Another node" in second.stderr) == (1, True)
+
+
+def test_the_listener_loads_no_torch(node):
+    assert "libtorch" not in Path(f"/proc/{node.process.pid}/maps").read_text()
+    assert "libtorch" in Path(f"/proc/{node.workers()[0]}/maps").read_text()

@@ -1,0 +1,123 @@
+import json
+import os
+from io import BytesIO
+
+import highdicom as hd
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+
+from tests import needs, programs, samples
+
+XPATH_LIMITS = " ".join(f"-Djdk.xml.xpath{name}Limit=0" for name in ("TotalOp", "ExprOp", "ExprGrp"))
+
+
+def real_ct():
+    return [pydicom.dcmread(path) for path in needs.data("ct", "dicom", "petctdx_A0002").iterdir()]
+
+
+STUDIES = {
+    "film": lambda: [samples.public("RG1_UNCR.dcm")],
+    "real CT": real_ct,
+    "enhanced CT": lambda: [samples.enhanced(samples.ct())],
+    "not analysed": lambda: [samples.film(ViewPosition="LL")],
+}
+
+
+def objects(result):
+    return {name: samples.parsed(content) for name, content in result.files.items() if name.endswith(".dcm")}
+
+
+def written(folder, result):
+    for name, content in result.files.items():
+        (folder / name).write_bytes(content)
+    return sorted(folder.glob("*.dcm"))
+
+
+def errors(done):
+    return [line for line in (done.stdout + done.stderr).splitlines() if line.startswith("Error")]
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_validators_find_no_error(analysed, tmp_path, study):
+    paths = written(tmp_path, analysed(*STUDIES[study]()))
+    for path in paths:
+        done = programs.run("dciodvfy", path, check=False)
+        assert {"SCImage", "ComprehensiveSR"} & set(done.stderr.split())
+        assert errors(done) == []
+    assert errors(programs.run("dcentvfy", *(tmp_path / "in").iterdir(), *paths, check=False)) == []
+    if study != "not analysed":
+        environment = os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS}
+        done = programs.run("DicomSRValidator", tmp_path / "sr.dcm", env=environment)
+        assert "Found Root Template TID_1500" in done.stdout
+        assert errors(done) == []
+        assert "not a medical device" in programs.run("dsrdump", "+Pl", tmp_path / "sr.dcm").stdout
+
+
+def numbers(report):
+    content = hd.sr.srread(BytesIO(report)).content
+    return {
+        group.tracking_identifier: {item.name.meaning: item.value for item in group.get_measurements()}
+        for group in content.get_image_measurement_groups()
+    }
+
+
+def test_a_films_sr_and_json_agree(analysed):
+    files = analysed(samples.film()).files
+    findings = json.loads(files["findings.json"])
+    cxr = findings["cxr"]
+    assert (findings["schema"], findings["ct"], cxr["severity"], cxr["progression"]) == (1, None, None, None)
+    assert {"cxr.severity", "cxr.progression"} <= findings["withheld"].keys()
+    assert list(numbers(files["sr.dcm"])["Study summary"].values()) == [
+        cxr["pneumonia"]["probability"],
+        cxr["pneumonia"]["threshold"],
+    ]
+    groups = hd.sr.srread(BytesIO(files["sr.dcm"])).content.get_planar_roi_measurement_groups()
+    for group, (name, zone) in zip(groups, cxr["zones"].items(), strict=True):
+        assert group.finding_sites[0].laterality.meaning.lower() == name.split("_")[0]
+        assert np.allclose(group.roi.value, [*zone["outline"], zone["outline"][0]])
+
+
+def test_a_cts_sr_and_json_agree(analysed):
+    files = analysed(*samples.ct()).files
+    ct, reported = json.loads(files["findings.json"])["ct"], numbers(files["sr.dcm"])
+    for name, lung in {
+        "Study summary": ct,
+        "Right lung": ct["lungs"]["right"],
+        "Left lung": ct["lungs"]["left"],
+    }.items():
+        assert list(reported[name].values()) == [lung["involved_percent"], lung["involved_ml"], lung["volume_ml"]]
+
+
+def test_results_never_hang_in_place_of_the_source(analysed):
+    result = analysed(samples.film(WindowCenter=2000, WindowWidth=4000, ViewPosition="PA"))
+    capture, report = objects(result)["sc-01.dcm"], objects(result)["sr.dcm"]
+    assert (capture.Modality, capture.SeriesNumber, report.SeriesNumber) == ("OT", 9000, 9001)
+    assert not {"WindowCenter", "ViewPosition", "RescaleSlope"} & set(capture.dir())
+    assert (report.VerificationFlag, report.PreliminaryFlag) == ("UNVERIFIED", "PRELIMINARY")
+    assert np.array_equal(capture.pixel_array, Image.open(BytesIO(result.files["sc-01.png"])))
+
+
+@pytest.mark.parametrize(
+    ("character_set", "name"),
+    [
+        (None, "Müller^Jörg"),
+        ("ISO_IR 144", "Иванов^Иван"),
+        ("ISO_IR 192", "王^小东"),
+        (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎"),
+        (["", "ISO 2022 IR 149"], "Hong^Gildong=洪^吉洞"),
+    ],
+)
+def test_identity_comes_back_as_it_was_sent(analysed, character_set, name):
+    film = samples.film(SpecificCharacterSet=character_set, PatientName=name, IssuerOfPatientID="SITE")
+    for result in objects(analysed(film)).values():
+        for keyword in ("PatientName", "PatientID", "IssuerOfPatientID", "AccessionNumber", "StudyInstanceUID"):
+            assert result.get(keyword) == film.get(keyword)
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+def test_absent_and_illegal_values_become_empty(analysed):
+    film = samples.film(PatientSex="U", PatientBirthDate="00000000", PatientName=None, StudyTime=None)
+    for result in objects(analysed(film)).values():
+        assert [result.PatientSex, result.PatientBirthDate, result.PatientName, result.StudyTime] == [""] * 4
