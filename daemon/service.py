@@ -50,8 +50,9 @@ def serve(settings: Settings) -> None:
         ledger.migrate()
         spool.prepare()
         studies, outbox = Studies(ledger), Outbox(ledger)
-        studies.resume()
-        for name in outbox.resume() - settings.destinations.keys():
+        intake = Intake(studies, spool, settings.listener.quiet_seconds)
+        intake.resume()
+        for name in outbox.resume(list(settings.destinations)):
             log.warning("results wait for a peer that no longer has results = true", peer=name)
 
         workers = start_workers(settings.analysis.workers)
@@ -63,7 +64,7 @@ def serve(settings: Settings) -> None:
         with _port("web.port", settings.web.port):
             serve_in_background(create_app(lambda: any(worker.warm for worker in workers)), settings.web.port)
         with _port("listener.host and listener.port", settings.listener.port):
-            listener = listen(settings, Intake(studies, spool, settings.listener.quiet_seconds))
+            listener = listen(settings, intake)
         stack.callback(_schedule(sweeps, stopping).shutdown)
         for worker in workers:
             stack.callback(worker.close)

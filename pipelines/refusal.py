@@ -45,7 +45,11 @@ class Refusal(Exception):
         self.text = text
 
 
-def first_admitted(candidates: Iterable[Callable[[], T]]) -> T:
+_UNSEEN = (Reason.FOR_PROCESSING, Reason.BLANK, Reason.UNDECODABLE, Reason.TOO_LARGE, Reason.TOO_SMALL)
+"""These say nothing about what an image shows."""
+
+
+def first_admitted(candidates: Iterable[Callable[[], T]], *, chest_expected: bool = True) -> T:
     """The result of the first candidate that is not refused. If all are, raise the refusal that explains the study."""
     refusals = []
     for candidate in candidates:
@@ -53,4 +57,9 @@ def first_admitted(candidates: Iterable[Callable[[], T]]) -> T:
             return candidate()
         except Refusal as refusal:
             refusals.append(Refusal(refusal.reason, refusal.text))  # Without its traceback, which holds the pixels.
-    raise min(refusals, key=lambda r: (not r.reason.concerns_chest, r.reason is Reason.NOT_FRONTAL))
+
+    def weakness(refusal: Refusal) -> tuple[bool, ...]:
+        reason = refusal.reason
+        return reason in _UNSEEN and not chest_expected, not reason.concerns_chest, reason is Reason.NOT_FRONTAL
+
+    raise min(refusals, key=weakness)

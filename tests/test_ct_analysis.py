@@ -72,8 +72,10 @@ def test_one_missing_slice_is_a_warning(analysed):
         lambda: [samples.public("693_UNCR.dcm")],
         lambda: [samples.public("eCT_Supplemental.dcm")],
         lambda: samples.ct(BodyPartExamined="ABDOMEN", StudyDescription=None, SeriesDescription=None)[:25],
+        lambda: samples.ct(StudyDescription="CT ABDOMEN PELVIS", SeriesDescription=None)[:25],
+        lambda: remade(samples.ct(StudyDescription="CT THORACIC SPINE", SeriesDescription=None), round_field),
     ],
-    ids=["head", "head perfusion map", "abdomen with lung bases"],
+    ids=["head", "head perfusion map", "abdomen with lung bases", "abdomen by description", "thoracic spine"],
 )
 def test_other_body_parts_get_no_dicom_result(analysed, make):
     result = analysed(*make())

@@ -133,3 +133,16 @@ def test_real_lateral_films_are_refused_by_their_pixels(analysed, held_out_films
 def test_real_chest_films_are_analysed(analysed, name):
     findings = analysed(pydicom.dcmread(needs.data("cxr", "dicom", f"chest-{name}.dcm"))).findings
     assert (findings.status, findings.reason) == ("analysed", None)
+
+
+def test_a_late_lateral_or_annotated_copy_changes_nothing(analysed):
+    film = samples.film(AcquisitionTime="0900")
+    later = {"StudyInstanceUID": film.StudyInstanceUID, "AcquisitionTime": "0930"}
+    copy = samples.film(with_opacity(200, 120), SOPClassUID=uid.SecondaryCaptureImageStorage, **later)
+    assert analysed(film, samples.film(ViewPosition="LL", **later), copy).fingerprint == analysed(film).fingerprint
+
+
+def test_a_limb_with_its_raw_twin_is_not_ours(analysed):
+    leg = samples.public("RG3_UNCR.dcm", BodyPartExamined=None, StudyDescription=None, PatientID=samples.PATIENT_ID)
+    twin = samples.film(PresentationIntentType="FOR PROCESSING", StudyInstanceUID=leg.StudyInstanceUID)
+    assert analysed(leg, twin).findings.reason_code == "not_chest"

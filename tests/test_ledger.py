@@ -36,7 +36,7 @@ class Books:
         self.finish(self.studies.claim())
 
     def due(self):
-        self.outbox.resume()
+        self.outbox.resume(["pacs"])
         return self.outbox.due("pacs")
 
     def __getitem__(self, key):
@@ -94,8 +94,15 @@ def test_whatever_the_order_of_events_each_result_is_sent_once(tmp_path_factory,
         elif event == "finish" and claim:
             claim, _ = None, books.finish(claim)
         elif event == "restart":
-            claim, _ = None, books.studies.resume()
+            claim, _ = None, books.studies.resume(0)
         elif event == "send" and (due := books.due()):
             books.outbox.sent(due[0])
             sent.append((due[0].revision, due[0].file))
     assert (books["state"], sent) == ("delivered", [(1, file) for file in FILES])
+
+
+def test_results_for_a_former_peer_wait_and_say_so(books):
+    books.analyse()
+    assert books.outbox.resume(["renamed"]) == {"pacs"}
+    assert "no longer a peer" in books["problem"]
+    assert len(books.due()) == 2

@@ -102,12 +102,14 @@ def test_other_studies_are_skipped_without_errors_and_without_results(node, pacs
 
 
 def test_an_undecodable_syntax_is_not_negotiated_for_a_film(node):
+    capture = uid.SecondaryCaptureImageStorage
     classes = uid.ComputedRadiographyImageStorage, uid.MRImageStorage
     contexts = [build_context(sop_class, uid.JPEGExtended12Bit) for sop_class in classes]
+    contexts += [build_context(capture, syntax) for syntax in (uid.JPEGExtended12Bit, uid.ImplicitVRLittleEndian)]
     association = AE("ORTHANC").associate(LOOPBACK, node.port, contexts)
-    accepted = [context.abstract_syntax for context in association.accepted_contexts]
+    accepted = [(context.abstract_syntax, *context.transfer_syntax) for context in association.accepted_contexts]
     association.release()
-    assert accepted == [uid.MRImageStorage]
+    assert accepted == [(uid.MRImageStorage, uid.JPEGExtended12Bit), (capture, uid.ImplicitVRLittleEndian)]
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value")

@@ -136,3 +136,35 @@ def test_age(attributes, years):
 
 def test_acquisition_time_prevails_over_study_time():
     assert str(acquired(samples.film(AcquisitionDateTime="20240306010203+0100"))) == "2024-03-06 01:02:03"
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"RescaleSlope": "", "RescaleIntercept": "", "WindowCenter": "", "WindowWidth": ""},
+        {"WindowCenter": 2048, "WindowWidth": 4096, "VOILUTFunction": ""},
+        {"VOILUTSequence": [], "ModalityLUTSequence": []},
+    ],
+    ids=str,
+)
+def test_empty_display_attributes_change_nothing(tmp_path, attributes):
+    assert (
+        np.abs(read(tmp_path, samples.film(**attributes)).pixels - read(tmp_path, samples.film()).pixels).max() < 0.01
+    )
+
+
+@given(keyword=st.sampled_from(["VOILUTSequence", "ModalityLUTSequence"]), bits=st.integers(8, 16), words=st.booleans())
+def test_a_lookup_table_of_any_depth_is_applied(tmp_path, keyword, bits, words):
+    table = np.rint(np.linspace(0, 1, 4096) ** 2 * (2**bits - 1)).astype("<u2")
+    lut = Dataset()
+    lut.add_new("LUTDescriptor", "US", [4096, 0, bits])
+    lut.add_new("LUTData", *(("OW", table.tobytes()) if words else ("US", table.tolist())))
+    expected = (samples.chest_pixels() / samples.chest_pixels().max()) ** 2
+    assert np.abs(read(tmp_path, samples.film(**{keyword: [lut]})).pixels - expected).max() < 0.01
+
+
+def test_grey_stored_as_rgb_with_a_window(tmp_path):
+    rgb = np.dstack([samples.chest_pixels() // 16] * 3).astype(np.uint8)
+    film = samples.film(rgb, photometric="RGB", bits=8, WindowCenter=128, WindowWidth=256)
+    assert np.abs(read(tmp_path, film).pixels - read(tmp_path, samples.film()).pixels).max() < 0.02

@@ -121,3 +121,13 @@ def test_absent_and_illegal_values_become_empty(analysed):
     film = samples.film(PatientSex="U", PatientBirthDate="00000000", PatientName=None, StudyTime=None)
     for result in objects(analysed(film)).values():
         assert [result.PatientSex, result.PatientBirthDate, result.PatientName, result.StudyTime] == [""] * 4
+
+
+@pytest.mark.filterwarnings("ignore:Failed to")
+@pytest.mark.parametrize(
+    ("character_set", "name"),
+    [("ISO_IR 13", b"\xd4\xcf\xc0\xde \xc0\xdb\xb3"), ("ISO_IR 192", b"M\xfcller^J\xf6rgen ")],
+)
+def test_a_name_that_does_not_survive_decoding_keeps_its_bytes(analysed, character_set, name):
+    result = analysed(samples.film(SpecificCharacterSet=character_set, PatientName=name))
+    assert all(name in result.files[file] for file in objects(result))

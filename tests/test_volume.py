@@ -67,6 +67,7 @@ def test_gantry_tilt_takes_the_step_along_the_normal(tmp_path):
     [
         {"SeriesDescription": "Chest expiration"},
         {"SeriesDescription": "Chest MIP"},
+        {"SeriesDescription": "Neck", "StudyDescription": "CT neck and chest"},
         {"ImageType": ["DERIVED", "SECONDARY"]},
         {"ContrastBolusAgent": "Iodine"},
         {"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]},

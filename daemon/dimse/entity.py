@@ -7,6 +7,8 @@ from pynetdicom import AE, _config, evt
 
 VERIFICATION = UID("1.2.840.10008.1.1")
 LARGEST_PDU_BYTES = 4 << 20
+IDLE_SECONDS = 60
+"""An association that is silent for this long is aborted."""
 
 # These handlers describe every message, which is slow, and would put UIDs and query keys into the log.
 _config.LOG_HANDLER_LEVEL = "none"
@@ -17,7 +19,7 @@ def application_entity(ae_title: str) -> AE:
     entity = AE(ae_title)
     entity.maximum_pdu_size = LARGEST_PDU_BYTES
     entity.connection_timeout = 10
-    entity.dimse_timeout = 60
+    entity.dimse_timeout = entity.network_timeout = IDLE_SECONDS
     return entity
 
 

@@ -1,5 +1,6 @@
 """Answers C-ECHO and C-STORE."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from io import BytesIO
 from typing import Protocol
@@ -70,14 +71,17 @@ def _negotiate(event: evt.Event, settings: Settings) -> None:
 
 def _storage(proposed: list[PresentationContext]) -> list[PresentationContext]:
     """Our images in the syntaxes that we decode, so that the sender converts the rest. Anything else in any syntax."""
-    offered: dict[uid.UID, list[uid.UID]] = {}
+    offered: dict[uid.UID, list[uid.UID]] = defaultdict(list)
     for context in proposed:
-        sop_class = context.abstract_syntax
-        if sop_class and _is_storage(sop_class):
-            syntaxes = offered.setdefault(sop_class, list(TRANSFER_SYNTAXES))
-            if sop_class not in IMAGE_CLASSES:
-                syntaxes += [syntax for syntax in context.transfer_syntax if syntax.is_transfer_syntax]
-    return [build_context(sop_class, list(syntaxes)) for sop_class, syntaxes in offered.items()]
+        if context.abstract_syntax and _is_storage(context.abstract_syntax):
+            offered[context.abstract_syntax] += [s for s in context.transfer_syntax if s.is_transfer_syntax]
+    contexts = []
+    for sop_class, syntaxes in offered.items():
+        # A secondary capture may be a film, so it is converted too if the sender offers to.
+        convertible = sop_class == uid.SecondaryCaptureImageStorage and set(syntaxes) & set(TRANSFER_SYNTAXES)
+        others = [] if sop_class in IMAGE_CLASSES or convertible else syntaxes
+        contexts.append(build_context(sop_class, [*TRANSFER_SYNTAXES, *others]))
+    return contexts
 
 
 def _is_storage(sop_class: uid.UID) -> bool:

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
 
-from pydicom import uid
-from pydicom.filereader import read_file_meta_info
+from pydicom import dcmread, uid
 from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
@@ -33,16 +32,23 @@ def echo(own_ae_title: str, peer: Peer) -> None:
 
 def store(own_ae_title: str, peer: Peer, paths: Sequence[Path]) -> Iterator[tuple[Answer, str]]:
     """Send uncompressed files on one association, and yield the answer to each as it comes."""
-    classes = {path: read_file_meta_info(path).MediaStorageSOPClassUID for path in paths if path.exists()}
+    classes = {path: sop_class for path in paths if (sop_class := _class_of(path))}
     with _association(own_ae_title, peer, {VERIFICATION, *classes.values()}) as association:
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
         for path in paths:
             if path not in classes:
-                yield Answer.UNSUPPORTED, "The file is gone from data_dir."
+                yield Answer.UNSUPPORTED, "The file under data_dir is gone or damaged."
             elif classes[path] not in accepted:
                 yield Answer.UNSUPPORTED, f"It does not accept {classes[path].name}."
             else:
                 yield _store(association, path)
+
+
+def _class_of(path: Path) -> uid.UID | None:
+    try:
+        return uid.UID(dcmread(path).SOPClassUID)
+    except Exception:  # However a file is damaged, it must not hold up those behind it.
+        return None
 
 
 def _store(association: Association, path: Path) -> tuple[Answer, str]:

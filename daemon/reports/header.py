@@ -1,9 +1,9 @@
 """The one place where a result gets its patient, study, series and equipment."""
 
-import copy
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import highdicom as hd
@@ -13,30 +13,33 @@ from pydicom.uid import UID, generate_uid
 
 from chestnode.daemon import VERSION
 from chestnode.pipelines.findings import Findings
-from chestnode.pipelines.imaging.instances import MANUFACTURER, code, parse_date, parse_time, text
+from chestnode.pipelines.imaging.instances import MANUFACTURER, Instance, code, parse_date, parse_time, text, values
 
 _REQUIRED = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
+_OPTIONAL_TEXT = ("IssuerOfPatientID", "StudyDescription")
 _OPTIONAL = (
-    "IssuerOfPatientID",
     "IssuerOfPatientIDQualifiersSequence",
     "IssuerOfAccessionNumberSequence",
-    "StudyDescription",
     "PatientSize",
     "PatientWeight",
     "QualityControlSubject",
 )
 
 
-def identity(source: Dataset) -> Dataset:
+def read_identity(path: Path) -> Dataset:
     """Patient and study as they were sent. A value that DICOM does not allow becomes empty; none is invented."""
-    header = Dataset()
+    source, header = Instance.read(path).header, Dataset()
     # Bytes outside ASCII with no declared character set are read as Latin-1, so they are declared as that.
     header.SpecificCharacterSet = source.get("SpecificCharacterSet") or "ISO_IR 100"
-    for keyword in _REQUIRED:
-        setattr(header, keyword, "")
-    for keyword in ("StudyInstanceUID", *_REQUIRED, *_OPTIONAL):
-        if text(source, keyword):
-            header.add(copy.deepcopy(source[keyword]))
+    header.StudyInstanceUID = text(source, "StudyInstanceUID")
+    # Text is copied as bytes: decoding and encoding it again does not always give the same name.
+    for keyword in (*_REQUIRED, *_OPTIONAL_TEXT):
+        element = source.get_item(keyword)
+        if (value := element.value if element else None) or keyword in _REQUIRED:
+            setattr(header, keyword, value or "")
+    for keyword in _OPTIONAL:
+        if values(source, keyword):
+            header.add(source[keyword])
     header.PatientSex = sex if (sex := code(source, "PatientSex")) in ("M", "F", "O") else ""
     if re.fullmatch(r"\d{3}[DWMY]", text(source, "PatientAge")):
         header.PatientAge = source.PatientAge
@@ -70,7 +73,7 @@ def device_uid(findings: Findings) -> UID:
 class Series:
     """A new series in the source's study."""
 
-    source: Dataset
+    identity: Dataset
     findings: Findings
     title: str
     number: int
@@ -78,8 +81,8 @@ class Series:
     created: datetime
 
     @classmethod
-    def new(cls, source: Dataset, findings: Findings, title: str, number: int) -> "Series":
-        return cls(source, findings, title, number, generate_uid(), datetime.now())
+    def new(cls, identity: Dataset, findings: Findings, title: str, number: int) -> "Series":
+        return cls(identity, findings, title, number, generate_uid(), datetime.now())
 
     def arguments(self, instance_number: int) -> dict[str, Any]:
         """What every highdicom constructor takes."""
@@ -97,7 +100,7 @@ class Series:
 
     def adopt(self, result: Dataset) -> Dataset:
         """Give a finished object its patient and study, which highdicom's constructors would be too strict about."""
-        result.update(identity(self.source))
+        result.update(self.identity)
         result.SeriesDate, result.SeriesTime = f"{self.created:%Y%m%d}", f"{self.created:%H%M%S}"
         return result
 

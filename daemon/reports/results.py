@@ -21,7 +21,7 @@ from chestnode.pipelines.cxr.pipeline import CxrAnalysis
 def result_files(
     analysis: Analysis, patient: Dataset, sources: Sequence[Dataset], series_number: int, predecessor: Dataset | None
 ) -> dict[str, bytes]:
-    """Contents by file name. `patient` is the header whose patient and study the results take."""
+    """Contents by file name. `patient` comes from `read_identity`."""
     findings = analysis.findings
     files = {FINDINGS_FILE: findings.model_dump_json(indent=2).encode() + b"\n"}
     if not findings.reportable:

@@ -1,7 +1,7 @@
 """Results on their way to peers: one row per file and peer."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
@@ -89,10 +89,13 @@ class Outbox:
             connection.execute(behind.values(due_at=outbox.c.due_at + 0.001))
             return seconds
 
-    def resume(self) -> set[str]:
-        """At a start: whatever waits is due at once. Returns the peers that it waits for."""
+    def resume(self, peers: Collection[str]) -> set[str]:
+        """At a start: whatever waits is due at once. Returns the former peers that results still wait for."""
+        problem = "It is no longer a peer with results = true. Its results wait until it is again."
+        orphans = outbox.update().where(_PENDING, outbox.c.peer.not_in(peers)).values(problem=problem)
         with self._transaction() as connection:
-            return set(connection.scalars(outbox.update().where(_PENDING).values(due_at=0).returning(outbox.c.peer)))
+            connection.execute(outbox.update().where(_PENDING).values(due_at=0))
+            return set(connection.scalars(orphans.returning(outbox.c.peer)))
 
     def _record(self, parcel: Parcel, **values: object) -> None:
         with self._transaction() as connection:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from chestnode.daemon.store.ledger import Ledger
@@ -84,16 +84,18 @@ class Studies:
                     problem=None,
                 )
 
-    def complete_in(self, uid: str, seconds: float) -> int:
+    def complete_within(self, uid: str, seconds: float) -> int:
         with self._transaction() as connection:
-            study_id = int(_find(connection, uid).id)
-            _change(connection, study_id, due_at=time.time() + seconds)
-            return study_id
+            study = _find(connection, uid)
+            _change(connection, study.id, due_at=min(study.due_at, time.time() + seconds))
+            return int(study.id)
 
-    def resume(self) -> None:
-        """At a start: what was being analysed is due again."""
+    def resume(self, within_seconds: float) -> None:
+        """At a start: what was being analysed is due again, and what was arriving is due soon."""
+        unfinished = studies.update().where(studies.c.state.in_([State.RECEIVING, State.ANALYSING]))
+        due_at = func.min(studies.c.due_at, time.time() + within_seconds)
         with self._transaction() as connection:
-            connection.execute(studies.update().where(studies.c.state == State.ANALYSING).values(state=State.RECEIVING))
+            connection.execute(unfinished.values(state=State.RECEIVING, due_at=due_at))
 
     def claim(self, busy: Sequence[int] = ()) -> Claim | None:
         """The study that has been due for longest, other than those that a worker still has."""

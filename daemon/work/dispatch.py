@@ -1,5 +1,6 @@
 """Takes complete studies to a worker, and their results to the outbox."""
 
+import errno
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -50,6 +51,8 @@ class Dispatcher:
             result = worker.run(self._request(claim), self._settings.analysis.deadline_seconds)
             folder = self._spool.write_results(claim.uid, claim.revision, result.files)
         except (JobFailed, OSError) as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise  # No fault of this study, which keeps its claim and its tries.
             reason = str(error) if isinstance(error, JobFailed) else describe(error)
             state = self._studies.fail(claim, reason)
             log.error("analysis failed", study=claim.id, reason=reason, state=state)

@@ -7,14 +7,15 @@ from collections.abc import Hashable
 import structlog
 from pydicom import Dataset
 
+from chestnode.daemon.dimse.entity import IDLE_SECONDS
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.studies import Studies
 from chestnode.pipelines.imaging.instances import Kind, code, is_uid, kind_of, text
 
 log = structlog.get_logger()
 
-UNFINISHED_SECONDS = 30
-"""The least wait while a study's association is open, and after it broke off: the sender is likely to go on."""
+BROKEN_SECONDS = 30
+"""The least wait after an association broke off: the sender is likely to try again."""
 
 
 class UnfitUid(Exception):
@@ -26,9 +27,14 @@ class Intake:
         self._studies = studies
         self._spool = spool
         self._quiet_seconds = quiet_seconds
+        self._broken_seconds = max(quiet_seconds, BROKEN_SECONDS)
         self._sending: dict[Hashable, str] = {}
         """The study that each open association sent last."""
         self._lock = threading.Lock()
+
+    def resume(self) -> None:
+        """At a start. Any association that was open has broken off."""
+        self._studies.resume(self._broken_seconds)
 
     def receive(self, association: Hashable, header: Dataset, content: bytes) -> None:
         """When this returns, the instance is on disk, or is of a kind that we record and do not keep."""
@@ -44,19 +50,20 @@ class Intake:
         self._spool.write_instance(study_uid, digest, content)
         with self._lock:
             if self._sending.get(association) != study_uid:
-                self._leave(association)
+                self._leave(association, self._quiet_seconds)
             self._sending[association] = study_uid
-            self._studies.add(study_uid, sop_uid, modality, digest, max(self._quiet_seconds, UNFINISHED_SECONDS))
+            # Until its association ends, a study waits for as long as an association may be silent.
+            self._studies.add(study_uid, sop_uid, modality, digest, max(self._quiet_seconds, IDLE_SECONDS))
 
     def released(self, association: Hashable) -> None:
         with self._lock:
-            self._leave(association)
+            self._leave(association, self._quiet_seconds)
 
     def aborted(self, association: Hashable) -> None:
         with self._lock:
-            self._sending.pop(association, None)
+            self._leave(association, self._broken_seconds)
 
-    def _leave(self, association: Hashable) -> None:
+    def _leave(self, association: Hashable, wait_seconds: float) -> None:
         study_uid = self._sending.pop(association, None)
         if study_uid and study_uid not in self._sending.values():
-            log.info("received", study=self._studies.complete_in(study_uid, self._quiet_seconds))
+            log.info("received", study=self._studies.complete_within(study_uid, wait_seconds))

@@ -7,7 +7,7 @@ from io import BytesIO
 
 import pydicom
 
-from chestnode.daemon.reports.header import identity
+from chestnode.daemon.reports.header import read_identity
 from chestnode.daemon.reports.results import result_files
 from chestnode.daemon.work.messages import JobRequest, JobResult
 from chestnode.pipelines.analysis import analyse
@@ -24,11 +24,14 @@ def released_models() -> Models:
 def run_job(request: JobRequest) -> JobResult:
     instances = sorted(map(Instance.read, request.instances), key=lambda i: (i.kind is Kind.OTHER, i.uid))
     analysis = analyse(instances, released_models())
-    headers = {instance.uid: instance.header for instance in instances}
-    sources = [headers[uid] for uid in analysis.findings.source_sop_instance_uids]
-    patient = sources[0] if sources else instances[0].header
-    fingerprint = hashlib.sha256(f"{analysis.findings!r}{identity(patient)}".encode()).hexdigest()
+    by_uid = {instance.uid: instance for instance in instances}
+    sources = [by_uid[uid] for uid in analysis.findings.source_sop_instance_uids]
+    patient = read_identity((sources or instances)[0].path)
+    # `source` counts the study's other images, and a late lateral view is no reason to report again.
+    found, identity = analysis.findings.model_dump_json(exclude={"source"}), BytesIO()
+    patient.save_as(identity, implicit_vr=True)
+    fingerprint = hashlib.sha256(found.encode() + identity.getvalue()).hexdigest()
     analysis = replace(analysis, findings=analysis.findings.model_copy(update={"revision": request.revision}))
     predecessor = pydicom.dcmread(BytesIO(request.predecessor)) if request.predecessor else None
-    files = result_files(analysis, patient, sources, request.series_number, predecessor)
+    files = result_files(analysis, patient, [source.header for source in sources], request.series_number, predecessor)
     return JobResult(analysis.findings, files, fingerprint)

@@ -25,7 +25,7 @@ DENSE_HU = 150
 def slab_edges_mm(positions_mm: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each slice stands for the slab that reaches half way to its neighbours."""
     if len(positions_mm) == 1:
-        return positions_mm + np.array([-STEP_MM, STEP_MM]) / 2
+        return np.array([positions_mm[0] - STEP_MM / 2, positions_mm[0] + STEP_MM / 2])
     middles = (positions_mm[1:] + positions_mm[:-1]) / 2
     return np.concatenate([[2 * positions_mm[0] - middles[0]], middles, [2 * positions_mm[-1] - middles[-1]]])
 

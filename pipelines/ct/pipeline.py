@@ -38,9 +38,11 @@ class CtAnalysis:
 def analyse_ct(instances: Sequence[Instance], models: Models) -> CtAnalysis:
     """Analyse the best axial stack that passes the gate."""
     stacks = axial_stacks(instances)
+    chest_expected = any(says_chest(instance.header) for instance in instances)
     if stacks:
-        return first_admitted(partial(_analyse, stack, len(stacks), models) for stack in stacks[:STACKS_TRIED])
-    if not any(says_chest(instance.header) for instance in instances):
+        candidates = (partial(_analyse, stack, len(stacks), models) for stack in stacks[:STACKS_TRIED])
+        return first_admitted(candidates, chest_expected=chest_expected)
+    if not chest_expected:
         raise Refusal(Reason.NOT_CHEST, "The CT has no axial series, and nothing says that it is of the chest.")
     raise Refusal(Reason.NO_AXIAL_SERIES, "The study has no axial series with positions and Hounsfield units.")
 

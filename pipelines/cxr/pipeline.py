@@ -6,6 +6,7 @@ from datetime import datetime, time
 from functools import partial
 
 from pydicom import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from chestnode.pipelines.arrays import SIDES, Floats, Labels
 from chestnode.pipelines.cxr.canvas import to_canvas
@@ -15,7 +16,7 @@ from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
 from chestnode.pipelines.findings import CxrFindings, FilmLung, Findings, Pneumonia, Zone, unmeasured
 from chestnode.pipelines.imaging.instances import Instance, acquired, code, number, numbers, text
 from chestnode.pipelines.imaging.radiograph import Radiograph, read_radiograph
-from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_other_part
+from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_chest, says_other_part
 from chestnode.pipelines.networks.architectures import FilmPneumonia
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.refusal import Reason, Refusal, first_admitted
@@ -33,16 +34,20 @@ class CxrAnalysis:
 def analyse_films(films: Sequence[Instance], models: Models) -> CxrAnalysis:
     """Analyse the latest film that passes the gate."""
     latest_first = sorted(films, key=_order, reverse=True)
-    return first_admitted(partial(_analyse, film, len(films), models) for film in latest_first)
+    candidates = (partial(_analyse, film, len(films), models) for film in latest_first)
+    return first_admitted(candidates, chest_expected=any(says_chest(film.header) for film in films))
 
 
-def _order(film: Instance) -> tuple[datetime, float, float, str]:
-    series, image = (number(film.header, keyword, 0) for keyword in ("SeriesNumber", "InstanceNumber"))
-    return acquired(film.header) or datetime.min, series, image, film.uid
+def _order(film: Instance) -> tuple[object, ...]:
+    """An annotated copy or another program's overlay is later than its film, and must not displace it."""
+    header, image_type = film.header, code(film.header, "ImageType")
+    primary = "SECONDARY" not in image_type and text(header, "SOPClassUID") != SecondaryCaptureImageStorage
+    series, image = (number(header, keyword, 0) for keyword in ("SeriesNumber", "InstanceNumber"))
+    return primary, acquired(header) or datetime.min, image_type.startswith("ORIGINAL"), series, image, film.uid
 
 
 def _analyse(film: Instance, film_count: int, models: Models) -> CxrAnalysis:
-    if says_other_part(film.header):
+    if says_other_part(film.header, ["BodyPartExamined"]) and not says_chest(film.header):
         raise Refusal(Reason.NOT_CHEST, "The film's header names another part of the body.")
     radiograph = read_radiograph(film)
     canvas = to_canvas(radiograph.pixels)

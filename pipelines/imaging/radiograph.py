@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
-from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
 from chestnode.pipelines.arrays import Floats
-from chestnode.pipelines.imaging.instances import Instance, code, number, text
+from chestnode.pipelines.imaging.instances import Instance, code, number, numbers, text
 from chestnode.pipelines.imaging.orientation import Orientation
 from chestnode.pipelines.refusal import Reason, Refusal
+
+Table = NDArray[np.float64]
 
 FEWEST_PIXELS = 200
 FEWEST_GREYS = 16
@@ -40,11 +41,7 @@ def read_radiograph(instance: Instance) -> Radiograph:
 def _displayed(stored: NDArray[Any], header: Dataset) -> Floats:
     """The display pipeline runs on the table of possible values, which is far smaller than the image."""
     lowest = int(stored.min())
-    table = apply_modality_lut(np.arange(lowest, int(stored.max()) + 1), header)
-    if header.get("VOILUTSequence"):
-        table = apply_voi_lut(np.rint(table).astype(np.int64), header)
-    elif number(header, "WindowWidth", 0) > 1 and text(header, "WindowCenter"):
-        table = apply_voi_lut(table, header)
+    table = _windowed(_rescaled(np.arange(lowest, int(stored.max()) + 1.0), header), header)
     indices = stored.astype(np.int32) - lowest
     if len(np.unique(table[indices[::8, ::8]])) < FEWEST_GREYS:
         raise Refusal(Reason.BLANK, "The image is blank.")
@@ -53,6 +50,35 @@ def _displayed(stored: NDArray[Any], header: Dataset) -> Floats:
     if code(header, "PhotometricInterpretation") == "MONOCHROME1" or code(header, "PresentationLUTShape") == "INVERSE":
         table = 1 - table
     return np.asarray(table, np.float32)[indices]
+
+
+# pydicom's own functions for these two steps raise on empty attributes and on grey stored as RGB, and wrap the index of
+# a long 8-bit table.
+def _rescaled(values: Table, header: Dataset) -> Table:
+    if (looked_up := _looked_up(values, header, "ModalityLUTSequence")) is not None:
+        return looked_up
+    return values * (number(header, "RescaleSlope", 1) or 1) + number(header, "RescaleIntercept", 0)
+
+
+def _windowed(values: Table, header: Dataset) -> Table:
+    if (looked_up := _looked_up(values, header, "VOILUTSequence")) is not None:
+        return looked_up
+    centres, width = numbers(header, "WindowCenter"), number(header, "WindowWidth", 0)
+    if not centres or width <= 1:
+        return values
+    across = (values - centres[0]) / width
+    return np.tanh(2 * across) if code(header, "VOILUTFunction") == "SIGMOID" else across.clip(-0.5, 0.5)
+
+
+def _looked_up(values: Table, header: Dataset, keyword: str) -> Table | None:
+    lut = (header.get(keyword) or [Dataset()])[0]
+    descriptor, data = numbers(lut, "LUTDescriptor"), lut.get("LUTData")
+    if len(descriptor) != 3 or not data:
+        return None
+    if isinstance(data, bytes):
+        word = "<u2" if header.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        data = np.frombuffer(data, "u1" if len(data) == (descriptor[0] or 65536) else word)
+    return np.array(data, np.float64, ndmin=1).take(np.rint(values - descriptor[1]).astype(int), mode="clip")
 
 
 def _orientation(header: Dataset, shape: tuple[int, int]) -> Orientation:

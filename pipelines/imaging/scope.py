@@ -1,6 +1,7 @@
 """What a header alone says about whether an image is of an adult's chest."""
 
 import re
+from collections.abc import Iterable
 
 from pydicom import Dataset
 
@@ -9,23 +10,26 @@ from chestnode.pipelines.refusal import Reason, Refusal
 
 ADULT_YEARS = 18
 
+SERIES_TAGS = ("BodyPartExamined", "SeriesDescription")
+_ALL_TAGS = (*SERIES_TAGS, "StudyDescription", "ProtocolName")
+_THORACIC_SPINE = re.compile(r"THORAC\w*[\W_]*SPINE")
 _CHEST = re.compile(r"CHEST|THORA[XCK]|T[OÓ]RA[XC]|LUNG|PULM|\bCXR\b")
 _OTHER_PARTS = frozenset(
-    """ABDOMEN ABDOMENPELVIS ANKLE ARM BRAIN BREAST CALCANEUS CLAVICLE COCCYX CSPINE ELBOW EXTREMITY FACE FEMUR FINGER
-    FOOT FOREARM HAND HEAD HEADNECK HIP HUMERUS JAW KIDNEY KNEE LEG LIVER LSPINE LSSPINE NECK ORBIT PATELLA PELVIS
-    SCAPULA SHOULDER SINUS SKULL SPINE SSPINE THIGH THUMB TIBIA TOE TSPINE WRIST""".split()  # noqa: SIM905
+    """ABDOMEN ABDOMENPELVIS ANKLE ARM BRAIN BREAST CALCANEUS CLAVICLE COCCYX CSPINE ELBOW EXM EXTREMITY FACE FEMUR
+    FINGER FOOT FOREARM HAND HEAD HEADNECK HIP HUMERUS JAW KIDNEY KNEE LEG LIVER LSPINE LSSPINE NECK ORBIT PATELLA
+    PELVIS SCAPULA SHOULDER SINUS SKULL SPINE SSPINE THIGH THUMB TIBIA TOE TSPINE WRIST""".split()  # noqa: SIM905
 )
 _UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1, "": 1}
 
 
-def says_chest(header: Dataset) -> bool:
-    keywords = ("BodyPartExamined", "StudyDescription", "SeriesDescription", "ProtocolName")
-    return any(_CHEST.search(code(header, keyword)) for keyword in keywords)
+def says_chest(header: Dataset, keywords: Iterable[str] = _ALL_TAGS) -> bool:
+    return any(_CHEST.search(_THORACIC_SPINE.sub("SPINE", code(header, keyword))) for keyword in keywords)
 
 
-def says_other_part(header: Dataset) -> bool:
+def says_other_part(header: Dataset, keywords: Iterable[str] = _ALL_TAGS) -> bool:
     """A scan of chest and abdomen often has ABDOMEN as its body part, so any mention of the chest prevails."""
-    return re.sub(r"[^A-Z]", "", code(header, "BodyPartExamined")) in _OTHER_PARTS and not says_chest(header)
+    words = {word for keyword in keywords for word in re.findall(r"[A-Z]+", code(header, keyword))}
+    return bool(words & _OTHER_PARTS) and not says_chest(header, keywords)
 
 
 def age_years(header: Dataset) -> float | None:
@@ -47,9 +51,7 @@ def check_adult(header: Dataset) -> None:
 
 def check_one_patient(headers: list[Dataset]) -> None:
     if len({text(header, "PatientID") for header in headers}) > 1:
-        raise Refusal(
-            Reason.MIXED_PATIENTS, "The study holds images of more than one patient ID. Correct it and resend."
-        )
+        raise Refusal(Reason.MIXED_PATIENTS, "The study mixes patient IDs. Send each as a study of its own.")
 
 
 def header_warnings(header: Dataset) -> list[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from chestnode.pipelines.imaging.instances import Instance, code, number, numbers, text
-from chestnode.pipelines.imaging.scope import says_chest
+from chestnode.pipelines.imaging.scope import SERIES_TAGS, says_chest, says_other_part
 
 STEEPEST_DEGREES = 35
 SAME_POSITION_MM = 0.05
@@ -145,7 +145,8 @@ def _preference(stack: Stack) -> tuple[object, ...]:
     return (
         length_mm < 150,
         stack.expiratory,
-        not says_chest(header),
+        says_other_part(header, SERIES_TAGS),
+        not says_chest(header, SERIES_TAGS),
         round(stack.step_mm, 1) > THICK_MM,
         bool(text(header, "ContrastBolusAgent")),
         not code(header, "ImageType").startswith("ORIGINAL"),

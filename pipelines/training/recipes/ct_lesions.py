@@ -72,7 +72,8 @@ class CtLesions(Recipe[Scan, Readings]):
         limits=(
             "Every outlined scan is of COVID-19, and their HU were rebuilt from 8-bit copies.",
             "Tumours, fibrosis, atelectasis and effusion were not taught. They may or may not be counted.",
-            "Lesions under about 5 mm and faint ground glass are missed.",
+            "Lesions under about 5 mm, tree-in-bud nodules and faint ground glass are mostly missed.",
+            "On slices over 5 mm thick, a blurred diaphragm or rib can be marked. So can dependent density.",
         ),
     )
 

@@ -26,9 +26,7 @@ from chestnode.pipelines.training.recipe import Description, Recipe, draw
 from chestnode.weights.registry import Registry
 
 BATCH = 16
-OTHER_TARGET = 0.3
-FROZEN_UP_TO = "transition2"
-LR = 6e-4
+OTHER_TARGET = 0.2
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,7 @@ class CxrPneumonia(Recipe[Film, Reading]):
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
         network = FilmPneumonia()
         start_from_imagenet(network.backbone, "densenet121.tv_in1k", prefix="features.")
-        freeze(network.backbone, up_to=FROZEN_UP_TO)
+        freeze(network.backbone, up_to="transition2")
         nn.init.zeros_(network.head.weight)
 
         def group(member: Callable[[Film], object], target: float) -> list[tuple[Tensor, float]]:
@@ -148,7 +146,7 @@ class CxrPneumonia(Recipe[Film, Reading]):
             whether = F.binary_cross_entropy_with_logits(network.logit(features, lungs), torch.tensor(labels).float())
             return whether + 4 * where
 
-        optimise(network, loss, run, LR)
+        optimise(network, loss, run, 1e-3)
         self._calibrate(network.half().float().requires_grad_(False), [f for f in val if f.read_by_radiologist])
         return network
 
