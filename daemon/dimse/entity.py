@@ -1,6 +1,7 @@
 """Our application entity, as listener and sender both set it up."""
 
 import socket
+from functools import partial
 
 from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
@@ -23,11 +24,21 @@ def application_entity(ae_title: str) -> AE:
     return entity
 
 
-def _send_at_once(event: evt.Event) -> None:
-    """Otherwise each small message waits some 40 ms for the acknowledgement of the one before."""
+def _tune(event: evt.Event) -> None:
     connection = event.assoc.dul.socket
     assert connection and connection.socket
+    # Otherwise each small message waits some 40 ms for the acknowledgement of the one before.
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # pynetdicom's own reads 4 kB at a time. This relies on its insides, so setup.cfg pins its minor version.
+    connection.recv = partial(_receive, connection.socket)  # type: ignore[method-assign]
 
 
-NO_DELAY = (evt.EVT_CONN_OPEN, _send_at_once)
+def _receive(connection: socket.socket, nr_bytes: int) -> bytearray:
+    """Fewer bytes come back if the connection closes."""
+    received = bytearray()
+    while (wanted := min(nr_bytes - len(received), LARGEST_PDU_BYTES)) and (chunk := connection.recv(wanted)):
+        received += chunk
+    return received
+
+
+TUNING = (evt.EVT_CONN_OPEN, _tune)

@@ -18,7 +18,7 @@ from sqlalchemy.exc import OperationalError
 
 from chestnode.daemon.config import Settings
 from chestnode.daemon.dimse.access import may_connect
-from chestnode.daemon.dimse.entity import NO_DELAY, VERIFICATION, application_entity
+from chestnode.daemon.dimse.entity import TUNING, VERIFICATION, application_entity
 from chestnode.daemon.logs import describe
 from chestnode.pipelines.imaging.instances import IMAGE_CLASSES, TRANSFER_SYNTAXES
 
@@ -43,7 +43,7 @@ def listen(settings: Settings, receiver: Receiver) -> ThreadedAssociationServer:
         (settings.listener.host, settings.listener.port),
         block=False,
         evt_handlers=[
-            NO_DELAY,
+            TUNING,
             (evt.EVT_REQUESTED, _negotiate, [settings]),
             (evt.EVT_C_STORE, _store, [receiver]),
             (evt.EVT_RELEASED, lambda event: receiver.released(event.assoc)),

@@ -11,7 +11,7 @@ from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from chestnode.daemon.config import Peer
-from chestnode.daemon.dimse.entity import NO_DELAY, VERIFICATION, application_entity
+from chestnode.daemon.dimse.entity import TUNING, VERIFICATION, application_entity
 
 
 class Unreachable(Exception):
@@ -70,7 +70,7 @@ def _association(own_ae_title: str, peer: Peer, classes: Iterable[uid.UID]) -> I
     ]
     try:
         association = application_entity(own_ae_title).associate(
-            peer.host, peer.port, contexts, peer.ae_title, evt_handlers=[NO_DELAY]
+            peer.host, peer.port, contexts, peer.ae_title, evt_handlers=[TUNING]
         )
     except (OSError, UnicodeError) as error:
         raise Unreachable(f"Its host {peer.host} cannot be looked up.") from error

@@ -51,7 +51,8 @@ def _card(recipe: Recipe[Any, Any], tables: dict[str, list[Figure]], proven: boo
         "## Method",
         about.method,
         "## Results",
-        f"Intervals are 95%, from {RESAMPLES:,} resamples of patients.",
+        f"Intervals are 95%, from {RESAMPLES:,} resamples of patients. One of no width means that every "
+        "case came out alike; it does not mean certainty.",
         *(f"### {title}\n\n{_table(figures)}" for title, figures in tables.items()),
         "## Known limits",
         "\n".join(textwrap.fill(limit, 120, initial_indent="- ", subsequent_indent="  ") for limit in about.limits),
@@ -62,7 +63,10 @@ def _card(recipe: Recipe[Any, Any], tables: dict[str, list[Figure]], proven: boo
         "## Training it again",
         "\n".join(["```sh", *commands, f"chestnode evaluate {name} --data DATA --models MODELS", "```"]),
     ]
-    return "\n\n".join(text if "\n" in text else textwrap.fill(text, 120) for text in paragraphs) + "\n"
+    return (
+        "\n\n".join(text if "\n" in text else textwrap.fill(text, 120, break_on_hyphens=False) for text in paragraphs)
+        + "\n"
+    )
 
 
 def _table(figures: list[Figure]) -> str:

@@ -39,6 +39,11 @@ def mean(rows: NDArray[np.float64]) -> float:
     return float(rows[:, 0].mean())
 
 
+def weighted_mean(rows: NDArray[np.float64]) -> float:
+    """Of rows of value and weight."""
+    return float(np.average(rows[:, 0], weights=rows[:, 1]))
+
+
 def auc(rows: NDArray[np.float64]) -> float:
     """Of rows of score and label. Not a number without both labels."""
     positive = rows[:, 1] > 0

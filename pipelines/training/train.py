@@ -1,5 +1,6 @@
 """Fits a recipe on the training split, or on the folds of a cross-validation."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ def _parts(recipe: Recipe[C, Any], cases: Sequence[C], count: int, index: int) -
     """The cases outside and inside one of `count` groups of patients."""
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=0)
     splits = splitter.split(cases, [recipe.stratum(case) for case in cases], [case.patient for case in cases])
-    outside, inside = list(splits)[index]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # A small stratum cannot be in every part.
+        outside, inside = list(splits)[index]
     return [cases[i] for i in outside], [cases[i] for i in inside]
 
 

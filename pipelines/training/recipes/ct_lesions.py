@@ -18,7 +18,7 @@ from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.imaging.volume import AIR_HU
 from chestnode.pipelines.networks.architectures import ARCHITECTURES
 from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure, dice, measure
+from chestnode.pipelines.training.figures import Figure, dice, measure, weighted_mean
 from chestnode.pipelines.training.loop import Run, fast_precision, optimise
 from chestnode.pipelines.training.recipe import Description, Recipe, draw
 from chestnode.pipelines.training.scans import Scan, read_scans
@@ -33,6 +33,8 @@ BASELINE_HU = -650
 @dataclass(frozen=True)
 class Reading:
     dice: float
+    voxels: int
+    """Found and true together: the scan's weight in a pooled Dice."""
     percent: float
     error_points: float
 
@@ -50,7 +52,9 @@ class Readings:
 def _reading(scan: Scan, lesions: Mask, lung: Mask) -> Reading:
     percent = float(100 * lesions.sum() / max(lung.sum(), 1))
     true_percent = float(100 * scan.lesions.sum() / np.count_nonzero(scan.lungs))
-    return Reading(dice(lesions, scan.lesions), percent, abs(percent - true_percent))
+    return Reading(
+        dice(lesions, scan.lesions), int(lesions.sum() + scan.lesions.sum()), percent, abs(percent - true_percent)
+    )
 
 
 def _surface(lung: Mask) -> NDArray[np.intp]:
@@ -67,7 +71,7 @@ class CtLesions(Recipe[Scan, Readings]):
         "pandemic are trained on as having no such lesion, although nobody outlined them. All are also thickened to "
         "8 mm and given synthetic consolidation. The baseline marks everything over -650 HU. Model and baseline both "
         "get the reference lungs; the rows named end to end use ct-lungs instead, which has seen the training split's "
-        "patients. Dice is the mean over scans.",
+        "patients. Dice is the mean over scans, unless it is pooled.",
         data=credits.SCANS,
         limits=(
             "Every outlined scan is of COVID-19, and their HU were rebuilt from 8-bit copies.",
@@ -155,6 +159,12 @@ class CtLesions(Recipe[Scan, Readings]):
         sources = sorted({o.scan.source for o in outlined})
         return [
             row("Dice", "dice", outlined),
+            measure(
+                "Dice, pooled over all voxels",
+                [(o.scan.patient, o.model.dice, o.model.voxels) for o in outlined],
+                weighted_mean,
+                baseline=[(o.scan.patient, o.threshold.dice, o.threshold.voxels) for o in outlined],
+            ),
             row("Error of percent involved, points", "error_points", outlined),
             row("Dice, end to end", "dice", outlined, end_to_end=True),
             row("Error of percent involved, end to end", "error_points", outlined, end_to_end=True),

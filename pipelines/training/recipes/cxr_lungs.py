@@ -57,6 +57,7 @@ class CxrLungs(Recipe[Film, Overlap]):
         data=credits.COVID_FILMS + credits.FILM_MASKS,
         limits=(
             "The outlines include the lung behind the heart, so the left lung is larger than in most other sets.",
+            "Zones fall short of a Dice of 0.95. Where an opacity hides the diaphragm, the lung's height is a guess.",
             "Almost every outlined film shows disease, and none is from the NIH collection.",
             "Sides come from position in the image. A mirrored film whose header does not say so gets them wrong.",
         ),
