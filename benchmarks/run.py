@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
+from lungmask.resunet import UNet
 from PIL import Image
 
 from chestnode.daemon.demo.harness import LOOPBACK
@@ -51,6 +53,14 @@ def ct(slices):
     return lambda: phantom_series(phantom)
 
 
+def lungmask_seconds(slices):
+    """Its network alone, with random weights, which are as fast as trained ones. Scaled up from 20 slices."""
+    network = UNet(n_classes=3, padding=True, depth=5, up_mode="upsample", batch_norm=True, residual=False).eval()
+    with torch.inference_mode():
+        network(torch.rand(1, 1, 256, 256))
+        return timed(network, torch.rand(20, 1, 256, 256)) * slices / 20
+
+
 def through_dicom(folder, node, orthanc, name, make, repeats):
     ours, theirs, results = [], [], []
     for _ in range(repeats):
@@ -89,6 +99,7 @@ def main(folder):
             seconds([timed(run_job, JobRequest(paths, 1)) for _ in range(REPEATS)]),
         )
         row(f"{name}: `analyze`, cold", seconds([timed(chestnode, "analyze", folder / name, "--out", folder / "out")]))
+    row("CT, 300 slices: lungmask's network, lungs only", "", seconds([lungmask_seconds(300)]))
     row("`--help`", seconds([timed(chestnode, "--help") for _ in range(REPEATS)]))
 
 

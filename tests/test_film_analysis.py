@@ -146,3 +146,13 @@ def test_a_limb_with_its_raw_twin_is_not_ours(analysed):
     leg = samples.public("RG3_UNCR.dcm", BodyPartExamined=None, StudyDescription=None, PatientID=samples.PATIENT_ID)
     twin = samples.film(PresentationIntentType="FOR PROCESSING", StudyInstanceUID=leg.StudyInstanceUID)
     assert analysed(leg, twin).findings.reason_code == "not_chest"
+
+
+def test_only_a_borderline_probability_carries_a_caution(analysed, held_out_films):
+    films = [film for film in held_out_films if film.read_by_radiologist][:20]
+    results = [analysed(samples.film(samples.collection_pixels(film))).findings for film in films]
+    gaps = {True: [], False: []}
+    for findings in filter(lambda findings: findings.cxr, results):
+        cautioned = any("close to the threshold" in warning for warning in findings.warnings)
+        gaps[cautioned].append(round(abs(findings.cxr.pneumonia.probability - findings.cxr.pneumonia.threshold), 2))
+    assert max(gaps[True]) <= 0.05 < min(gaps[False])

@@ -29,7 +29,8 @@ def _tune(event: evt.Event) -> None:
     assert connection and connection.socket
     # Otherwise each small message waits some 40 ms for the acknowledgement of the one before.
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # pynetdicom's own reads 4 kB at a time. This relies on its insides, so setup.cfg pins its minor version.
+    # pynetdicom reads 4 kB at a time and polls every millisecond. These are its insides, so setup.cfg pins its version.
+    event.assoc.dul._run_loop_delay = 0.0002
     connection.recv = partial(_receive, connection.socket)  # type: ignore[method-assign]
 
 

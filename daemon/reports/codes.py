@@ -12,14 +12,13 @@ CT_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
 
 LUNG = codes.SCT.Lung
 SIDES = {"right": codes.SCT.Right, "left": codes.SCT.Left}
-BOTH_SIDES = codes.SCT.Bilateral
 LEVELS = {"upper": codes.SCT.UpperZoneOfLung, "middle": codes.SCT.MiddleZoneOfLung, "lower": codes.SCT.LowerZoneOfLung}
 
 SOURCE = Code("260753009", "SCT", "Source")
 OPACITY = codes.DCM.Opacity
 PROBABILITY = codes.DCM.Probability
 VOLUME = codes.SCT.Volume
-THRESHOLD = Code("THRESHOLD", PRIVATE_SCHEME, "Threshold of probability")
+THRESHOLD = Code("THRESHOLD", PRIVATE_SCHEME, "Threshold for the probability of lung opacity")
 INVOLVED_VOLUME = Code("INVOLVED_VOLUME", PRIVATE_SCHEME, "Volume involved")
 INVOLVED_PERCENT = Code("INVOLVED_PERCENT", PRIVATE_SCHEME, "Percent involved")
 VERDICT = Code("VERDICT", PRIVATE_SCHEME, "Verdict")

@@ -23,7 +23,7 @@ def ct_pictures(analysis: CtAnalysis) -> list[Image.Image]:
     """The summary, then axial slices from apex to base."""
     lung = analysis.lungs > 0
     # Slices are chosen for their lesions or, where there are none, for their lung.
-    interest = analysis.lesions + np.float32(1e-4) * lung
+    interest = analysis.lesions + np.float32(0.01) * lung
     by_level = ndimage.gaussian_filter1d(interest.sum((1, 2)), 2)  # A blurred diaphragm is wide, but thin.
 
     summary = _page(analysis, "Chest CT")

@@ -108,11 +108,11 @@ class _Groups:
 
     def _summary(self, numbers: list[sr.Measurement], evaluations: list[sr.QualitativeEvaluation]) -> Group:
         findings = self._findings
+        # No finding and no side: "opacity, bilateral" would read as a diagnosis, whatever the numbers say.
         group = sr.MeasurementsAndQualitativeEvaluations(
-            finding_type=codes.OPACITY,
             measurements=numbers,
             qualitative_evaluations=evaluations,
-            **self._common("Study summary", codes.LUNG, codes.BOTH_SIDES),
+            **self._common("Study summary", codes.LUNG, None),
         )
         notes = [
             (codes.ANALYSED, findings.source or ""),
@@ -128,7 +128,7 @@ class _Groups:
         region = sr.ImageRegion(sr.GraphicTypeValues.POLYLINE, np.array([*outline, outline[0]]), image)
         return sr.PlanarROIMeasurementsAndQualitativeEvaluations(referenced_region=region, **common)
 
-    def _common(self, name: str, site: Code, side: Code, *, lasting: bool = True) -> dict[str, Any]:
+    def _common(self, name: str, site: Code, side: Code | None, *, lasting: bool = True) -> dict[str, Any]:
         """A lasting region keeps its tracking UID across a patient's studies."""
         findings = self._findings
         owner = self._patient if lasting and self._patient[0] else [findings.study_instance_uid]

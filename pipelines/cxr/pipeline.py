@@ -21,6 +21,8 @@ from chestnode.pipelines.networks.architectures import FilmPneumonia
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.refusal import Reason, Refusal, first_admitted
 
+BORDERLINE = 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class CxrAnalysis:
@@ -59,6 +61,8 @@ def _analyse(film: Instance, film_count: int, models: Models) -> CxrAnalysis:
     network = models["cxr-pneumonia"]
     assert isinstance(network, FilmPneumonia)
     detection = detect(network, canvas, lungs)
+    if round(abs(detection.probability - detection.threshold), 2) <= BORDERLINE:
+        warnings.append("The probability is close to the threshold, so the verdict could go either way.")
     outline = radiograph.orientation.outline
     cxr = CxrFindings(
         pneumonia=Pneumonia(
