@@ -70,9 +70,8 @@ class Node:
         wait_for(lambda: self.health() == 200, "/healthz")
 
     def workers(self):
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        children = [pid for task in tasks for pid in task.read_text().split()]
-        return [int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+        found = run("pgrep", "--parent", self.process.pid, "--full", "spawn_main", check=False)
+        return [int(pid) for pid in found.stdout.split()]
 
     def send(self, paths, *options, check=True):
         return run("storescu", "-aet", "ORTHANC", "-R", *options, LOOPBACK, self.port, *paths, check=check)

@@ -1,13 +1,12 @@
 """Orthanc as the PACS, and a node that is stopped at bad moments."""
 
 from collections import Counter
-from pathlib import Path
 
 import pydicom
 
 from chestnode.daemon.demo.harness import receiver, wait_for
 from tests import needs, samples
-from tests.programs import Node, Orthanc
+from tests.programs import Node, Orthanc, run
 
 
 def test_orthanc_forwards_a_real_film_and_ct_and_gets_the_results_in_their_studies(tmp_path):
@@ -57,8 +56,7 @@ def test_a_restart_in_any_state_loses_nothing_and_repeats_nothing(tmp_path):
 
 
 def alive(pid):
-    status = Path(f"/proc/{pid}/status")
-    return status.exists() and "zombie" not in status.read_text()
+    return run("ps", "-o", "state=", pid, check=False).stdout.strip() not in ("", "Z")
 
 
 def test_sigterm_during_an_analysis_is_clean_and_with_no_peers_results_stay_on_disk(tmp_path):
