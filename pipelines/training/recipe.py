@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import ClassVar, Generic, Protocol, TypeVar
 
@@ -47,6 +48,7 @@ class Recipe(ABC, Generic[C, Outcome]):
     def __init__(self, data: Path, registry: Registry) -> None:
         self.data = data
         self.registry = registry
+        self.earlier_stage = cache(self._earlier_stage)
 
     @abstractmethod
     def cases(self) -> list[C]: ...
@@ -66,7 +68,7 @@ class Recipe(ABC, Generic[C, Outcome]):
     def figures(self, outcomes: Sequence[Outcome]) -> list[Figure]:
         """The card's table. The first figure decides whether the model may be used."""
 
-    def earlier_stage(self, name: str) -> nn.Module:
+    def _earlier_stage(self, name: str) -> nn.Module:
         """A model that feeds this one: the one trained beside it, or else the released one."""
         registry = self.registry if name in self.registry.entries() else Registry()
         return restore(name, registry.read(name))

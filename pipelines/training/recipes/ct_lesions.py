@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -132,12 +131,8 @@ class CtLesions(Recipe[Scan, Readings]):
         optimise(network, loss, run, 3e-3)
         return network
 
-    @cached_property
-    def _lung_network(self) -> nn.Module:
-        return self.earlier_stage("ct-lungs")
-
     def observe(self, network: nn.Module, case: Scan) -> Readings:
-        lung, found_lungs = case.lungs > 0, segment_lungs(self._lung_network, case.hu)
+        lung, found_lungs = case.lungs > 0, segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
         return Readings(
             case,
             model=_reading(case, segment_lesions(network, case.hu, case.lungs), lung),

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -122,15 +121,11 @@ class CxrGate(Recipe[Film, Verdict]):
         optimise(network, loss, run, 2e-3)
         return network
 
-    @cached_property
-    def _lung_network(self) -> nn.Module:
-        return self.earlier_stage("cxr-lungs")
-
     def observe(self, network: nn.Module, case: Film) -> Verdict:
         def refuses(canvas: Floats) -> bool:
             try:
                 check_film(network, canvas)
-                check_lungs(segment_lungs(self._lung_network, canvas))
+                check_lungs(segment_lungs(self.earlier_stage("cxr-lungs"), canvas))
             except Refusal:
                 return True
             return False

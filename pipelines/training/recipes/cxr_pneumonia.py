@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -92,13 +91,9 @@ class CxrPneumonia(Recipe[Film, Reading]):
     def stratum(self, case: Film) -> str:
         return f"{case.finding} {case.view}" if case.read_by_radiologist else f"{_has_opacity(case)}"
 
-    @cached_property
-    def _lung_network(self) -> nn.Module:
-        return self.earlier_stage("cxr-lungs")
-
     def _lungs(self, film: Film) -> Labels:
         if film.id not in self._lungs_of:
-            self._lungs_of[film.id] = segment_lungs(self._lung_network, film.canvas)
+            self._lungs_of[film.id] = segment_lungs(self.earlier_stage("cxr-lungs"), film.canvas)
         return self._lungs_of[film.id]
 
     def _layers(self, film: Film) -> Tensor:
