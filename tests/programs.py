@@ -6,7 +6,6 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from pathlib import Path
 
 from chestnode.daemon.demo.harness import LOOPBACK, free_port, is_listening, start_node, wait_for
 from chestnode.daemon.store.ledger import Ledger
