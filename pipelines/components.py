@@ -19,3 +19,8 @@ def extent(mask: Mask, axis: int) -> slice:
     """From the first to the last index along an axis at which a mask, which must not be empty, is set."""
     (present,) = np.nonzero(mask.any(tuple(other for other in range(mask.ndim) if other != axis)))
     return slice(int(present[0]), int(present[-1]) + 1)
+
+
+def widened(span: slice, margin: int, length: int) -> slice:
+    """With a margin at both ends, as far as an axis of this length allows."""
+    return slice(max(span.start - margin, 0), min(span.stop + margin, length))

@@ -61,9 +61,8 @@ def _negotiate(event: evt.Event, settings: Settings) -> None:
     ae_title = caller.primitive.calling_ae_title.strip()
     if not may_connect(settings.peers.values(), ae_title, caller.address):
         log.warning("caller refused: it is not under [peers]", ae_title=ae_title, address=caller.address)
-        event.assoc.acse.send_reject(
-            0x01, 0x01, 0x03
-        )  # Permanent, by the service user: calling AE title not recognised.
+        # Permanent, by the service user: calling AE title not recognised.
+        event.assoc.acse.send_reject(0x01, 0x01, 0x03)
         event.assoc.kill()
         return
     event.assoc.acceptor.supported_contexts = [build_context(VERIFICATION), *_storage(caller.requested_contexts)]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from pathlib import Path
 
-from pydicom import dcmread, uid
+from pydicom import Dataset, dcmread, uid
 from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
@@ -32,27 +32,29 @@ def echo(own_ae_title: str, peer: Peer) -> None:
 
 def store(own_ae_title: str, peer: Peer, paths: Sequence[Path]) -> Iterator[tuple[Answer, str]]:
     """Send uncompressed files on one association, and yield the answer to each as it comes."""
-    classes = {path: sop_class for path in paths if (sop_class := _class_of(path))}
-    with _association(own_ae_title, peer, {VERIFICATION, *classes.values()}) as association:
+    datasets = [_read(path) for path in paths]
+    classes = {dataset.SOPClassUID for dataset in datasets if dataset}
+    with _association(own_ae_title, peer, {VERIFICATION, *classes}) as association:
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
-        for path in paths:
-            if path not in classes:
+        for dataset in datasets:
+            if dataset is None:
                 yield Answer.UNSUPPORTED, "The file under data_dir is gone or damaged."
-            elif classes[path] not in accepted:
-                yield Answer.UNSUPPORTED, f"It does not accept {classes[path].name}."
+            elif dataset.SOPClassUID not in accepted:
+                yield Answer.UNSUPPORTED, f"It does not accept {dataset.SOPClassUID.name}."
             else:
-                yield _store(association, path)
+                yield _store(association, dataset)
 
 
-def _class_of(path: Path) -> uid.UID | None:
+def _read(path: Path) -> Dataset | None:
     try:
-        return uid.UID(dcmread(path).SOPClassUID)
+        dataset = dcmread(path)
+        return dataset if dataset.SOPClassUID else None
     except Exception:  # However a file is damaged, it must not hold up those behind it.
         return None
 
 
-def _store(association: Association, path: Path) -> tuple[Answer, str]:
-    status = association.send_c_store(path).get("Status") if association.is_established else None
+def _store(association: Association, dataset: Dataset) -> tuple[Answer, str]:
+    status = association.send_c_store(dataset).get("Status") if association.is_established else None
     if status is None:
         raise Unreachable("The connection broke off.")
     if status >> 8 == 0xA7:

@@ -8,7 +8,7 @@ from chestnode.daemon.reports import drawing
 from chestnode.daemon.reports.drawing import LUNG, MUTED, OPACITY, WHITE, Size
 from chestnode.daemon.reports.page import STAGE, Page
 from chestnode.pipelines.arrays import SIDES, Floats, Labels, Mask
-from chestnode.pipelines.components import extent
+from chestnode.pipelines.components import extent, widened
 from chestnode.pipelines.ct.grid import PIXEL_MM, STEP_MM
 from chestnode.pipelines.ct.pipeline import CtAnalysis, source_level
 from chestnode.pipelines.imaging.instances import numbers
@@ -22,20 +22,21 @@ KEY_SLICES = 6
 def ct_pictures(analysis: CtAnalysis) -> list[Image.Image]:
     """The summary, then axial slices from apex to base."""
     lung = analysis.lungs > 0
+    around = [widened(extent(lung, axis), MARGIN, length) for axis, length in enumerate(lung.shape)]
     # Slices are chosen for their lesions or, where there are none, for their lung.
     interest = analysis.lesions + np.float32(0.01) * lung
     by_level = ndimage.gaussian_filter1d(interest.sum((1, 2)), 2)  # A blurred diaphragm is wide, but thin.
 
     summary = _page(analysis, "Chest CT")
     room = (STAGE - 16, STAGE // 2 - 12)
-    summary.place(_coronal(analysis, int(interest.sum((0, 2)).argmax()), room), (0.5, 0.25))
-    summary.place(_axial(analysis, int(by_level.argmax()), room), (0.5, 0.75))
+    summary.place(_coronal(analysis, around, int(interest.sum((0, 2)).argmax()), room), (0.5, 0.25))
+    summary.place(_axial(analysis, around, int(by_level.argmax()), room), (0.5, 0.75))
 
     slices = _page(analysis, "Key slices, apex to base")
     # Every other band is passed over, so that no two slices are neighbours.
     bands = np.array_split(np.arange(len(lung))[extent(lung, 0)][::-1], 2 * KEY_SLICES + 1)[1::2]
     for index, band in enumerate(bands):
-        image = _axial(analysis, int(band[by_level[band].argmax()]), (STAGE // 2 - 8, STAGE // 3 - 8))
+        image = _axial(analysis, around, int(band[by_level[band].argmax()]), (STAGE // 2 - 8, STAGE // 3 - 8))
         slices.place(image, ((index % 2 + 0.5) / 2, (index // 2 + 0.5) / 3))
     return [summary.finish(), slices.finish()]
 
@@ -60,30 +61,25 @@ def _page(analysis: CtAnalysis, title: str) -> Page:
     return page
 
 
-def _around_lungs(analysis: CtAnalysis, axis: int) -> slice:
-    span = extent(analysis.lungs > 0, axis)
-    return slice(max(span.start - MARGIN, 0), min(span.stop + MARGIN, analysis.lungs.shape[axis]))
-
-
-def _axial(analysis: CtAnalysis, level: int, room: Size) -> Image.Image:
+def _axial(analysis: CtAnalysis, around: list[slice], level: int, room: Size) -> Image.Image:
     """The scanner's own pixels, under the masks of the grid."""
-    volume, box = analysis.volume, (_around_lungs(analysis, 1), _around_lungs(analysis, 2))
+    volume, box = analysis.volume, (around[1], around[2])
     index = source_level(volume, level)
     scales = np.divide(volume.hu.shape[1:], analysis.hu.shape[1:])
     rows, columns = (slice(round(s.start * scale), round(s.stop * scale)) for s, scale in zip(box, scales, strict=True))
     hu = volume.hu[index, rows, columns].astype(np.float32)
     image = _overlaid(hu, analysis.lungs[level][box], analysis.lesions[level][box], PIXEL_MM, room)
     frame = volume.stack.frames[index]
-    if frame.instance.frame_count > 1:
-        names = [f"frame {frame.index + 1}"]
+    if frame.number:
+        names = [f"frame {frame.number}"]
     else:
         names = [f"image {number:.0f}" for number in numbers(frame.instance.header, "InstanceNumber")]
     drawing.label(image, (10, image.height - 8), " ".join(["Axial", *names]), 19, "ld")
     return image
 
 
-def _coronal(analysis: CtAnalysis, row: int, room: Size) -> Image.Image:
-    plane = np.s_[_around_lungs(analysis, 0), row, _around_lungs(analysis, 2)]
+def _coronal(analysis: CtAnalysis, around: list[slice], row: int, room: Size) -> Image.Image:
+    plane = np.s_[around[0], row, around[2]]
     image = _overlaid(
         analysis.hu[plane][::-1], analysis.lungs[plane][::-1], analysis.lesions[plane][::-1], STEP_MM, room
     )

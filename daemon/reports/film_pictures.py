@@ -10,7 +10,7 @@ from chestnode.pipelines.cxr.pipeline import CxrAnalysis
 
 
 def film_pictures(analysis: CxrAnalysis) -> list[Image.Image]:
-    """The summary, then the film with what the summary left off it.
+    """The summary, then Grad-CAM without the zones.
 
     Below the threshold there is no heatmap: it is scaled to its own peak, and would make nothing look like something.
     """
@@ -20,7 +20,7 @@ def film_pictures(analysis: CxrAnalysis) -> list[Image.Image]:
     film = drawing.grey(pixels, drawing.fitted(pixels.shape[1], pixels.shape[0], (STAGE, STAGE)))
     drawing.mark_sides(film)
 
-    def page(title: str, *, heat: bool, zones: bool) -> Image.Image:
+    def page(title: str, *, zones: bool) -> Image.Image:
         sheet, shown = Page(findings, title), film.copy()
         colour = OPACITY if pneumonia.positive else MUTED
         sheet.write(wording.verdict(pneumonia), 54, OPACITY if pneumonia.positive else WHITE, bold=True, after=20)
@@ -28,10 +28,10 @@ def film_pictures(analysis: CxrAnalysis) -> list[Image.Image]:
         sheet.write(f"{pneumonia.probability:.2f}", 84, bold=True, after=6)
         sheet.gauge(pneumonia.probability, colour, (pneumonia.threshold, f"threshold {pneumonia.threshold:.2f}"))
         sheet.rule()
-        if heat:
+        if pneumonia.positive:
             drawing.blend_heat(shown, analysis.heat)
             sheet.heat_scale()
-        elif not pneumonia.positive:
+        else:
             sheet.write("This does not rule out pneumonia or any other disease.", 24, after=16)
         if zones:
             drawing.outline(shown, split_zones(analysis.lungs).values(), LUNG, strength=0.8)
@@ -39,5 +39,5 @@ def film_pictures(analysis: CxrAnalysis) -> list[Image.Image]:
         sheet.place(shown)
         return sheet.finish()
 
-    summary = page("Chest radiograph", heat=pneumonia.positive, zones=True)
-    return [summary, page("Grad-CAM", heat=True, zones=False)] if pneumonia.positive else [summary]
+    summary = page("Chest radiograph", zones=True)
+    return [summary, page("Grad-CAM", zones=False)] if pneumonia.positive else [summary]

@@ -1,7 +1,7 @@
 """The one place where a result gets its patient, study, series and equipment."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -77,12 +77,8 @@ class Series:
     findings: Findings
     title: str
     number: int
-    uid: UID
-    created: datetime
-
-    @classmethod
-    def new(cls, identity: Dataset, findings: Findings, title: str, number: int) -> "Series":
-        return cls(identity, findings, title, number, generate_uid(), datetime.now())
+    uid: UID = field(default_factory=generate_uid)
+    created: datetime = field(default_factory=datetime.now)
 
     def arguments(self, instance_number: int) -> dict[str, Any]:
         """What every highdicom constructor takes."""

@@ -27,6 +27,10 @@ COLUMN = 548
 LEFT, RIGHT = STAGE + PADDING, STAGE + PADDING + COLUMN
 
 
+def _line_height(size: int) -> int:
+    return round(size * 1.28)
+
+
 class Page:
     def __init__(self, findings: Findings, title: str) -> None:
         self._findings = findings
@@ -52,7 +56,7 @@ class Page:
     def write(self, text: str, size: int = 22, colour: Colour = WHITE, *, bold: bool = False, after: int = 10) -> None:
         for line in wrapped(text, font(size, bold), COLUMN):
             self._pen.text((LEFT, self._y), line, colour, font(size, bold))
-            self._y += round(size * 1.28)
+            self._y += _line_height(size)
         self._y += after
 
     def row(self, name: str, *cells: str, colour: Colour = WHITE, size: int = 24) -> None:
@@ -97,7 +101,7 @@ class Page:
         foot.append((f"Revision {findings.revision}. chestnode {VERSION}. {versions}", 15, MUTED))
 
         def height(paragraphs: list[tuple[str, int, Colour]]) -> int:
-            return sum(len(wrapped(t, font(size), COLUMN)) * round(size * 1.28) + 10 for t, size, _ in paragraphs)
+            return sum(len(wrapped(t, font(size), COLUMN)) * _line_height(size) + 10 for t, size, _ in paragraphs)
 
         below = height(foot) + 40
         self._grow(self._y + 12 + height(warnings) + below)

@@ -26,14 +26,14 @@ def result_files(
     files = {FINDINGS_FILE: findings.model_dump_json(indent=2).encode() + b"\n"}
     if not findings.reportable:
         return files
-    series = Series.new(patient, findings, "chest summary" if sources else "not analysed", series_number)
+    series = Series(patient, findings, "chest summary" if sources else "not analysed", series_number)
     for number, picture in enumerate(_pictures(analysis), 1):
         png = BytesIO()
         picture.save(png, "PNG", compress_level=1)
         files[f"{capture_stem(number)}.png"] = png.getvalue()
         files[f"{capture_stem(number)}.dcm"] = _encoded(build_capture(series, number, picture, sources))
     if sources:
-        series = Series.new(patient, findings, "chest report", series_number + 1)
+        series = Series(patient, findings, "chest report", series_number + 1)
         files[SR_FILE] = _encoded(build_sr(series, sources, predecessor))
     return files
 

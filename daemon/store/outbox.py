@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from chestnode.daemon.reports.names import SUMMARY_FILE
 from chestnode.daemon.store.ledger import Ledger
@@ -25,6 +25,10 @@ class Parcel:
     revision: int
     file: str
     refusals: int
+
+
+def _due_for(peer: str) -> ColumnElement[bool]:
+    return _PENDING & (outbox.c.peer == peer) & (outbox.c.due_at <= time.time())
 
 
 def back_off_seconds(failures: int) -> int:
@@ -59,7 +63,7 @@ class Outbox:
 
     def due(self, peer: str) -> list[Parcel]:
         """The due files of the study that has waited longest."""
-        due = _PENDING & (outbox.c.peer == peer) & (outbox.c.due_at <= time.time())
+        due = _due_for(peer)
         first = select(outbox.c.study_id).where(due).order_by(outbox.c.due_at, outbox.c.id).limit(1)
         columns = outbox.c.id, outbox.c.study_id, studies.c.uid, outbox.c.revision, outbox.c.file, outbox.c.refusals
         with self._transaction() as connection:
@@ -79,7 +83,7 @@ class Outbox:
 
     def postpone(self, peer: str, problem: str, first: Parcel) -> int:
         """The peer is away, so all that is due for it waits. Returns for how many seconds."""
-        due = _PENDING & (outbox.c.peer == peer) & (outbox.c.due_at <= time.time())
+        due = _due_for(peer)
         with self._transaction() as connection:
             seconds = back_off_seconds(connection.scalar(select(func.max(outbox.c.attempts)).where(due)) or 0)
             later = {"due_at": time.time() + seconds, "attempts": outbox.c.attempts + 1, "problem": problem}

@@ -4,7 +4,7 @@ import numpy as np
 from torch import nn
 
 from chestnode.pipelines.arrays import Floats, Labels, Mask
-from chestnode.pipelines.components import extent
+from chestnode.pipelines.components import extent, widened
 from chestnode.pipelines.ct.grid import predict_slices
 
 MARGIN = 8
@@ -16,8 +16,8 @@ def segment_lesions(network: nn.Module, hu: Floats, lungs: Labels) -> Mask:
     lesions = np.zeros_like(lung)
     if not lung.any():
         return lesions
-    levels, rows, columns = (extent(lung, axis) for axis in range(3))
-    rows, columns = (slice(max(span.start - MARGIN, 0), span.stop + MARGIN) for span in (rows, columns))
+    levels = extent(lung, 0)
+    rows, columns = (widened(extent(lung, axis), MARGIN, lung.shape[axis]) for axis in (1, 2))
     logits = predict_slices(network, hu[:, rows, columns], range(levels.start, levels.stop), lung[:, rows, columns])
     lesions[levels, rows, columns] = logits[:, 0].numpy() > 0
     return lesions & lung

@@ -99,7 +99,7 @@ def _key_lesion(volume: Volume, lesion: Mask) -> KeyLesion:
     frame = volume.stack.frames[source_level(volume, level)]
     return KeyLesion(
         sop_instance_uid=frame.instance.uid,
-        frame_number=frame.index + 1 if frame.instance.frame_count > 1 else None,
+        frame_number=frame.number,
         outline=volume.orientation.outline(lesion[level]),
     )
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import Floats, Labels
-from chestnode.pipelines.components import extent
+from chestnode.pipelines.components import extent, widened
 from chestnode.pipelines.cxr.canvas import resized, standardised
 from chestnode.pipelines.networks.architectures import FilmPneumonia
 from chestnode.pipelines.networks.gradcam import grad_cam, normalised
@@ -33,11 +33,9 @@ class Detection:
 
 
 def lung_box(lungs: Labels) -> tuple[slice, slice]:
-    def widened(span: slice) -> slice:
-        margin = round(MARGIN * (span.stop - span.start))
-        return slice(max(span.start - margin, 0), min(span.stop + margin, len(lungs)))
-
-    return widened(extent(lungs > 0, 0)), widened(extent(lungs > 0, 1))
+    spans = extent(lungs > 0, 0), extent(lungs > 0, 1)
+    rows, columns = (widened(span, round(MARGIN * (span.stop - span.start)), len(lungs)) for span in spans)
+    return rows, columns
 
 
 def cropped(layers: list[Floats], lungs: Labels) -> Tensor:

@@ -34,6 +34,11 @@ class Frame:
     intercept: float
     acquisition: tuple[str, ...]
 
+    @property
+    def number(self) -> int | None:
+        """As DICOM counts frames, in an object that has several."""
+        return self.index + 1 if self.instance.frame_count > 1 else None
+
     @cached_property
     def normal(self) -> NDArray[np.float64]:
         """Towards the head."""
