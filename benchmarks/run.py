@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from dataclasses import replace
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +43,9 @@ def peak_mb(pid):
     return f"{int(kilobytes) / 1024:.0f} MB"
 
 
-def film():
-    pixels = Image.fromarray(samples.chest_pixels().astype(np.float32)).resize((2500, 3000), Image.Resampling.BILINEAR)
+def film(small=None):
+    small = samples.chest_pixels() if small is None else small
+    pixels = Image.fromarray(small.astype(np.float32)).resize((2500, 3000), Image.Resampling.BILINEAR)
     return [samples.film(np.asarray(pixels).astype(np.uint16))]
 
 
@@ -77,11 +79,48 @@ def through_dicom(folder, node, orthanc, name, make, repeats):
     row(f"{name}: the worker's peak memory", peak_mb(node.workers()[0]))
 
 
+def follow_ups(count):
+    """One new patient's films at full size, a day apart. The last has a new opacity."""
+    patient = samples.course(None)[0].PatientID
+    days = (date(2024, 1, 1) + timedelta(day) for day in range(count))
+    opacities = [None] * (count - 1) + [samples.consolidated(samples.LEFT_MIDDLE)]
+    return [
+        samples.edited(film(o)[0], PatientID=patient, StudyDate=f"{d:%Y%m%d}")
+        for o, d in zip(opacities, days, strict=True)
+    ]
+
+
+def with_priors(folder, node, orthanc, count, *, known):
+    """`known` priors have been forwarded before. The others are only in Orthanc."""
+    ours, theirs = [], []
+    for _ in range(REPEATS if count < 10 else 1):
+        *priors, newest = follow_ups(count + 1)
+        orthanc.store(*priors, newest)
+        for prior in priors if known else ():
+            node.store(prior)
+            node.findings(prior)
+        node.store(newest)
+        ours.append(timed(node.findings, newest))
+        assert len(node.course(newest)) == count + 1, "a prior was missed"
+        if not known:
+            query = (
+                "-S",
+                "-k",
+                "QueryRetrieveLevel=STUDY",
+                "-k",
+                f"StudyInstanceUID={chr(92).join(samples.study_uids(*priors))}",
+            )
+            theirs.append(timed(run, "getscu", "-aet", "CHESTNODE", "-od", folder, *query, LOOPBACK, orthanc.port))
+    name = f"Film with {count} {'remembered' if known else 'fetched'} prior{'s' * (count > 1)}"
+    peer = f"`getscu`, the fetch alone: {seconds(theirs)}" if theirs else ""
+    row(f"{name}: from the last image to all results in Orthanc", seconds(ours), peer)
+
+
 def main(folder):
     print("| Work | chestnode | Peer |\n|---|---|---|")
     usual = {"Film, 2,500 x 3,000": film, "CT, 300 slices": ct(300)}
-    node = Node(folder, quiet_seconds=0)
-    with Orthanc(folder / "orthanc", node.peer_port) as orthanc:
+    node = Node(folder, quiet_seconds=0, peer_extra="priors = true")
+    with Orthanc(folder / "orthanc", node.peer_port, node.port) as orthanc:
         started = time.perf_counter()
         with node:
             row("From start to listening", seconds([time.perf_counter() - started]))
@@ -90,6 +129,8 @@ def main(folder):
             row("The idle listener's memory", peak_mb(node.process.pid))
             for name, make in usual.items():
                 through_dicom(folder, node, orthanc, name, make, REPEATS)
+            for count, known in ((1, True), (5, True), (50, True), (5, False)):
+                with_priors(folder, node, orthanc, count, known=known)
             through_dicom(folder, node, orthanc, "CT, 3,000 slices", ct(3000), 1)
     released_models()
     for name, make in usual.items():
@@ -99,6 +140,11 @@ def main(folder):
             seconds([timed(run_job, JobRequest(paths, 1)) for _ in range(REPEATS)]),
         )
         row(f"{name}: `analyze`, cold", seconds([timed(chestnode, "analyze", folder / name, "--out", folder / "out")]))
+    paths = samples.save(folder / "course", *follow_ups(10))
+    row(
+        "Ten films of one patient: `analyze`, cold",
+        seconds([timed(chestnode, "analyze", *paths, "--out", folder / "out")]),
+    )
     row("CT, 300 slices: lungmask's network, lungs only", "", seconds([lungmask_seconds(300)]))
     row("`--help`", seconds([timed(chestnode, "--help") for _ in range(REPEATS)]))
 

@@ -56,12 +56,19 @@ class Results(_Section):
     series_number: int = Field(9000, ge=1, le=1_000_000)
 
 
+class Priors(_Section):
+    look_back_days: int = Field(365, ge=0, le=36_500)
+    count: int = Field(5, ge=1, le=30)
+    wait_seconds: float = Field(10, ge=0, le=600)
+
+
 class Peer(_Section):
     ae_title: AeTitle = "ORTHANC"
     host: Host = "127.0.0.1"
     port: Port = 4242
     results: bool = False
     priors: bool = False
+    c_get: bool = True
 
 
 class Settings(BaseSettings):
@@ -72,11 +79,16 @@ class Settings(BaseSettings):
     web: Web = Web()
     analysis: Analysis = Analysis()
     results: Results = Results()
+    priors: Priors = Priors()
     peers: dict[str, Peer] = {}
 
     @property
     def destinations(self) -> dict[str, Peer]:
         return {name: peer for name, peer in self.peers.items() if peer.results}
+
+    @property
+    def archives(self) -> dict[str, Peer]:
+        return {name: peer for name, peer in self.peers.items() if peer.priors}
 
     @classmethod
     def settings_customise_sources(

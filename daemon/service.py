@@ -18,6 +18,8 @@ from chestnode.daemon.config import Settings
 from chestnode.daemon.dimse.listener import listen
 from chestnode.daemon.errors import StartError
 from chestnode.daemon.logs import describe
+from chestnode.daemon.store.arrivals import Arrivals
+from chestnode.daemon.store.history import History
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import Outbox
 from chestnode.daemon.store.spool import Spool
@@ -26,10 +28,14 @@ from chestnode.daemon.web.app import create_app, serve_in_background
 from chestnode.daemon.work.delivery import deliver
 from chestnode.daemon.work.dispatch import Dispatcher
 from chestnode.daemon.work.intake import Intake
+from chestnode.daemon.work.past import Past
 from chestnode.daemon.work.pool import start_workers
+from chestnode.daemon.work.searches import Searches
 from chestnode.weights.registry import MODELS, Registry
 
 log = structlog.get_logger()
+
+Sweep = Callable[[], object]
 
 SWEEP_SECONDS = 0.1
 PAUSE_AFTER_ERROR_SECONDS = 5
@@ -50,14 +56,18 @@ def serve(settings: Settings) -> None:
         ledger.migrate()
         spool.prepare()
         studies, outbox = Studies(ledger), Outbox(ledger)
-        intake = Intake(studies, spool, settings.listener.quiet_seconds)
+        intake = Intake(Arrivals(ledger, settings.listener.quiet_seconds), spool, settings.listener.quiet_seconds)
         intake.resume()
+        studies.resume(intake.broken_seconds)  # Any association that was open has broken off.
         for name in outbox.resume(list(settings.destinations)):
             log.warning("results wait for a peer that no longer has results = true", peer=name)
 
         workers = start_workers(settings.analysis.workers)
-        dispatcher = Dispatcher(settings, studies, spool)
-        sweeps: list[Callable[[], None]] = [partial(dispatcher.sweep, worker) for worker in workers]
+        history = History(ledger)
+        past = Past(history, spool)
+        searches = Searches(settings, history, past, intake)
+        dispatcher = Dispatcher(settings, studies, spool, past, searches)
+        sweeps: list[Sweep] = [searches.sweep, *(partial(dispatcher.sweep, worker) for worker in workers)]
         for name, peer in settings.destinations.items():
             sweeps.append(partial(deliver, outbox, spool, settings.listener.ae_title, name, peer, stopping))
 
@@ -74,10 +84,10 @@ def serve(settings: Settings) -> None:
         log.info("stopping")
 
 
-def _schedule(sweeps: list[Callable[[], None]], stopping: threading.Event) -> BackgroundScheduler:
+def _schedule(sweeps: list[Sweep], stopping: threading.Event) -> BackgroundScheduler:
     """APScheduler only runs the sweeps. What is due is in the ledger, so a run that it drops loses nothing."""
 
-    def guarded(sweep: Callable[[], None]) -> None:
+    def guarded(sweep: Sweep) -> None:
         try:
             sweep()
         except Exception as error:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from chestnode.pipelines.ct.pipeline import CtAnalysis, analyse_ct
-from chestnode.pipelines.cxr.pipeline import CxrAnalysis, analyse_films
+from chestnode.pipelines.cxr.course import Earlier
+from chestnode.pipelines.cxr.pipeline import CxrAnalysis, analyse_films, choose_film
+from chestnode.pipelines.cxr.record import Record
 from chestnode.pipelines.findings import Findings
 from chestnode.pipelines.imaging.instances import Instance, Kind, text
 from chestnode.pipelines.imaging.scope import check_one_patient, says_other_part
@@ -20,9 +22,10 @@ class NoAnalysis:
 
 Analysis = CxrAnalysis | CtAnalysis | NoAnalysis
 Pipeline = Callable[[Sequence[Instance], Models], Analysis]
+_NO_PRIORS = Earlier()
 
 
-def analyse(instances: Sequence[Instance], models: Models) -> Analysis:
+def analyse(instances: Sequence[Instance], models: Models, earlier: Earlier = _NO_PRIORS) -> Analysis:
     """Route a study's instances by modality. A study with both a chest CT and films is reported on its CT."""
     scans, films = ([instance for instance in instances if instance.kind is kind] for kind in (Kind.CT, Kind.FILM))
     headers = [instance.header for instance in scans + films]
@@ -30,7 +33,8 @@ def analyse(instances: Sequence[Instance], models: Models) -> Analysis:
         if not headers:
             raise Refusal(Reason.NO_CHEST_MODALITY, NO_CHEST_MODALITY)
         check_one_patient(headers)
-        routes: list[tuple[Pipeline, list[Instance]]] = [(analyse_ct, scans), (analyse_films, films)]
+        routes: list[tuple[Pipeline, list[Instance]]]
+        routes = [(analyse_ct, scans), (partial(analyse_films, earlier=earlier), films)]
         return first_admitted(partial(pipeline, images, models) for pipeline, images in routes if images)
     except Refusal as refusal:
         reason, why = refusal.reason, refusal.text
@@ -38,3 +42,13 @@ def analyse(instances: Sequence[Instance], models: Models) -> Analysis:
         reason, why = Reason.NOT_CHEST, "The header names another part of the body."
     study_uid = text(instances[0].header, "StudyInstanceUID")
     return NoAnalysis(Findings(study_instance_uid=study_uid, status="not_analysed", reason=why, reason_code=reason))
+
+
+def remember(instances: Sequence[Instance], models: Models) -> Record | None:
+    """The record of a study's film, without a report. None if it has no film that can be judged."""
+    films = [instance for instance in instances if instance.kind is Kind.FILM]
+    try:
+        check_one_patient([instance.header for instance in instances if instance.kind is not Kind.OTHER])
+        return choose_film(films, models)[0] if films else None
+    except Refusal:
+        return None

@@ -11,3 +11,5 @@ RIGHT, LEFT = 1, 2
 """The patient's sides in a lung label map. 0 is background."""
 
 SIDES = {"right": RIGHT, "left": LEFT}
+LEVELS = ("upper", "middle", "lower")
+ZONES = tuple(f"{side}_{level}" for side in SIDES for level in LEVELS)

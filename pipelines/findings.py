@@ -8,6 +8,10 @@ from chestnode.pipelines.refusal import Reason
 
 Outline = list[tuple[float, float]]
 """An open ring of (column, row) in the source image, where (0, 0) is the top left corner of the first pixel."""
+Verdict = Literal["worse", "improved", "unchanged", "mixed"]
+View = Literal["AP", "PA"]
+Moment = str
+"""ISO 8601 in the header's local time: a date, with the time if the header gives one."""
 
 
 class _Value(BaseModel):
@@ -23,7 +27,7 @@ class Pneumonia(_Value):
 
 
 class Zone(_Value):
-    severity: None = None
+    severity: float = Field(ge=0, le=3)
     outline: Outline
 
 
@@ -31,12 +35,54 @@ class FilmLung(_Value):
     outline: Outline
 
 
+class ZoneChange(_Value):
+    prior_severity: float
+    change: float
+    verdict: Verdict
+
+
+class Progression(_Value):
+    """The change since one earlier film."""
+
+    prior_study_instance_uid: str
+    prior_sop_instance_uid: str
+    prior_acquired: Moment
+    prior_view: View | None
+    prior_severity: float
+    days: float = Field(ge=0)
+    severity_change: float
+    probability_worse: float = Field(ge=0, le=1)
+    verdict: Verdict
+    overridden: bool
+    """Whether the GRU alone would have given another verdict."""
+    zones: dict[str, ZoneChange]
+    view_changed: bool | None
+    lung_height_change_percent: int
+    inspiration_changed: bool
+
+
+class CourseFilm(_Value):
+    study_instance_uid: str
+    acquired: Moment
+    view: View | None
+    severity: float
+    verdict: Verdict | None
+    """Against the film before."""
+    starts_episode: bool
+    profile: int = Field(ge=0, le=100)
+    age_factor: float | None
+
+
 class CxrFindings(_Value):
     pneumonia: Pneumonia
-    severity: None = None
+    severity: float = Field(ge=0, le=18)
     lungs: dict[str, FilmLung]
     zones: dict[str, Zone]
-    progression: None = None
+    progression: Progression | None
+    since_first: Progression | None
+    """Against the episode's first film, where that is not the prior."""
+    course: list[CourseFilm]
+    """Oldest first, ending with this film. Empty if it has no date."""
 
 
 class Involvement(_Value):

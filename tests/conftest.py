@@ -18,6 +18,20 @@ def analysed(tmp_path):
     return lambda *datasets, **request: run_job(JobRequest(samples.save(tmp_path / "in", *datasets), 9000, **request))
 
 
+@pytest.fixture
+def compared(analysed, tmp_path):
+    """Runs the job function on the last film, and offers it the others as priors."""
+    from chestnode.daemon.work.messages import Prior
+
+    def run(*films):
+        priors = [
+            Prior(film.StudyInstanceUID, instances=samples.save(tmp_path / "priors", film)) for film in films[:-1]
+        ]
+        return analysed(films[-1], priors=priors)
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def held_out_films():
     from chestnode.pipelines.training.films import read_films

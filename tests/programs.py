@@ -10,7 +10,7 @@ import urllib.request
 from chestnode.daemon.demo.harness import LOOPBACK, free_port, is_listening, start_node, wait_for
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
-from tests import needs
+from tests import needs, samples
 
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
 
@@ -27,21 +27,24 @@ def chestnode(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
-def http(port, path, body=None):
+def http(port, path, body=None, method=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{LOOPBACK}:{port}{path}", body, timeout=120) as response:
+    request = urllib.request.Request(f"http://{LOOPBACK}:{port}{path}", body, method=method)
+    with opener.open(request, timeout=120) as response:
         return response.read()
 
 
 class Node:
     """Its one peer is called ORTHANC, whichever program plays it."""
 
-    def __init__(self, folder, *, peer=True, quiet_seconds=0.3, extra=""):
+    def __init__(self, folder, *, peer=True, quiet_seconds=0.3, extra="", peer_extra=""):
         self.port, self.web_port, self.peer_port = free_port(), free_port(), free_port()
         self.config, self.log, self.data_dir = folder / "node.toml", folder / "node.log", folder / "data"
         self.config.write_text(
             f'data_dir = "data"\n{extra}\n[listener]\nport = {self.port}\nquiet_seconds = {quiet_seconds}\n'
-            f"[web]\nport = {self.web_port}\n" + peer * f"[peers.pacs]\nport = {self.peer_port}\nresults = true\n"
+            f"[web]\nport = {self.web_port}\n"
+            + peer
+            * f"[peers.pacs]\nport = {self.peer_port}\nresults = true\n{peer_extra}\n"
         )
         self.ledger = Ledger(self.data_dir)
 
@@ -75,8 +78,26 @@ class Node:
     def send(self, paths, *options, check=True):
         return run("storescu", "-aet", "ORTHANC", "-R", *options, LOOPBACK, self.port, *paths, check=check)
 
+    def store(self, *datasets):
+        self.send(samples.save(self.config.parent / "sent", *datasets))
+
+    def findings(self, film, revision=1):
+        """Once this revision has been delivered."""
+        uid, wanted = film.StudyInstanceUID, {"state": "delivered", "revision": revision}
+        try:
+            wait_for(lambda: wanted.items() <= self.study(uid).items(), wanted, 60)
+        except TimeoutError:
+            raise AssertionError((self.study(uid), self.log.read_text())) from None
+        return json.loads((self.data_dir / "results" / uid / str(revision) / "findings.json").read_text())
+
+    def course(self, film, revision=1):
+        return [point["study_instance_uid"] for point in self.findings(film, revision)["cxr"]["course"]]
+
+    def studies(self):
+        return list_studies(self.ledger)
+
     def study(self, uid):
-        return next((study for study in list_studies(self.ledger) if study["study_instance_uid"] == uid), {})
+        return next((study for study in self.studies() if study["study_instance_uid"] == uid), {})
 
     def reaches(self, uid, *states):
         wait_for(lambda: self.study(uid).get("state") in (*states, "delivered", "skipped", "failed"), states)
@@ -115,8 +136,36 @@ class Orthanc:
         for path in paths:
             http(self.http_port, "/instances", path.read_bytes())
 
+    def store(self, *datasets):
+        self.upload(samples.save(self.folder / "sent", *datasets))
+
+    def post(self, path, **body):
+        return json.loads(http(self.http_port, path, json.dumps(body).encode()))
+
+    def forward(self, *films):
+        studies = [study for film in films for study in self.find("Study", StudyInstanceUID=film.StudyInstanceUID)]
+        self.post("/modalities/chestnode/store", Resources=studies)
+
+    def refile(self, film, patient_id):
+        """Move a study to another patient, with its UIDs."""
+        (study,) = self.find("Study", StudyInstanceUID=film.StudyInstanceUID)
+        uids = ["StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"]
+        for instance in json.loads(http(self.http_port, f"/studies/{study}/instances")):
+            change = {"Replace": {"PatientID": patient_id}, "Keep": uids, "Force": True}
+            http(
+                self.http_port,
+                "/instances",
+                http(self.http_port, f"/instances/{instance['ID']}/modify", json.dumps(change).encode()),
+            )
+        http(self.http_port, f"/studies/{study}", method="DELETE")
+
+    def delete(self, level, film):
+        path, key = {"Study": ("studies", "StudyInstanceUID"), "Instance": ("instances", "SOPInstanceUID")}[level]
+        (found,) = self.find(level, **{key: film.get(key)})
+        http(self.http_port, f"/{path}/{found}", method="DELETE")
+
     def find(self, level, **query):
-        return json.loads(http(self.http_port, "/tools/find", json.dumps({"Level": level, "Query": query}).encode()))
+        return self.post("/tools/find", Level=level, Query=query)
 
     def results(self, study_uid):
         """The files of the study's AI series."""

@@ -115,3 +115,29 @@ def instances(folder, *datasets):
 
 def parsed(content):
     return pydicom.dcmread(BytesIO(content))
+
+
+def with_opacity(row, column, strength=0.85, pixels=None, radius=55):
+    pixels = chest_pixels() if pixels is None else pixels
+    rows, columns = np.indices(pixels.shape)
+    patch = np.exp(-((((rows - row) ** 2 + (columns - column) ** 2) / radius**2) ** 2))
+    return (pixels + strength * patch * (np.percentile(pixels, 80) - pixels).clip(0)).astype(np.uint16)
+
+
+RIGHT_UPPER, LEFT_MIDDLE = (125, 140), (200, 340)
+"""Places where the usual film is fairly clear."""
+
+
+def consolidated(place, strength=0.85, pixels=None):
+    """About a third of a lung."""
+    return with_opacity(*place, strength, pixels, radius=80)
+
+
+def course(*images, **attributes):
+    """One new patient's films, a day apart from 1 March 2024. None stands for the usual pixels."""
+    patient = {"PatientID": f"{PATIENT_ID}-{uid.generate_uid()[-12:]}"} | attributes
+    return [film(pixels, StudyDate=f"202403{day:02}", **patient) for day, pixels in enumerate(images, 1)]
+
+
+def study_uids(*datasets):
+    return [dataset.StudyInstanceUID for dataset in datasets]

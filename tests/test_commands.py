@@ -29,6 +29,20 @@ def test_analyze_takes_a_folder_of_several_patients_and_strays(tmp_path):
     assert not stale.exists()
 
 
+def test_analyze_compares_each_patients_films_in_date_order(tmp_path):
+    patients = samples.course(None, samples.consolidated(samples.RIGHT_UPPER), None), samples.course(None, None)
+    for index, film in enumerate(patients[0][::-1] + patients[1]):
+        samples.save(tmp_path / "in" / str(index), film)
+    done = chestnode("analyze", tmp_path / "in", "--out", tmp_path / "out")
+    for films, verdicts in zip(patients, ([None, "worse", "improved"], [None, "unchanged"]), strict=True):
+        course = json.loads((tmp_path / "out" / films[-1].StudyInstanceUID / "findings.json").read_text())["cxr"][
+            "course"
+        ]
+        assert [point["study_instance_uid"] for point in course] == samples.study_uids(*films)
+        assert [point["verdict"] for point in course] == verdicts
+    assert "Opacity decreased" in done.stdout
+
+
 def test_wrong_usage_and_settings_exit_with_2(tmp_path):
     (tmp_path / "c.toml").write_text("[web]\nprot = 1")
     for arguments, expected in [
@@ -40,14 +54,16 @@ def test_wrong_usage_and_settings_exit_with_2(tmp_path):
         assert (done.returncode, expected in done.stderr) == (2, True)
 
 
-def test_the_demo_sends_both_studies_and_names_pictures_that_exist(tmp_path):
+def test_the_demo_sends_its_studies_and_names_pictures_that_exist(tmp_path):
     command = [sys.executable, "-m", "chestnode.daemon.demo", tmp_path]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert ("probability" in output, "of the lungs involved" in output, output.count("1 x Comprehensive SR")) == (
         True,
         True,
-        2,
+        3,
     )
+    follow_up = output.split("\n\n")[2]
+    assert ("Opacity increased" in follow_up, "Caution: This image is simulated" in follow_up) == (True, True)
     pictures = [line.partition(": ")[2] for line in output.splitlines() if "Picture" in line]
     assert len(pictures) >= 3
     assert sorted(pictures) == sorted(map(str, tmp_path.rglob("*.png")))

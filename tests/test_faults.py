@@ -8,13 +8,17 @@ import pytest
 from chestnode.daemon.config import Peer, Settings
 from chestnode.daemon.demo.harness import free_port, receiver
 from chestnode.daemon.dimse.sender import Answer, store
+from chestnode.daemon.store.arrivals import Arrivals
+from chestnode.daemon.store.history import History
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.studies import ATTEMPTS, Studies
 from chestnode.daemon.work.dispatch import Dispatcher
 from chestnode.daemon.work.intake import Intake
+from chestnode.daemon.work.past import Past
 from chestnode.daemon.work.pool import Worker
+from chestnode.daemon.work.searches import Searches
 from tests import samples
 
 
@@ -22,10 +26,12 @@ def test_a_full_disk_delays_a_study_and_does_not_fail_it(tmp_path, monkeypatch):
     ledger, spool, film = Ledger(tmp_path), Spool(tmp_path), samples.film()
     ledger.migrate()
     spool.prepare()
-    intake = Intake(Studies(ledger), spool, 0)
+    intake = Intake(Arrivals(ledger, 0), spool, 0)
     intake.receive("association", film, samples.save(tmp_path, film)[0].read_bytes())
     intake.released("association")
-    dispatcher = Dispatcher(Settings(), Studies(ledger), spool)
+    history = History(ledger)
+    past = Past(history, spool)
+    dispatcher = Dispatcher(Settings(), Studies(ledger), spool, past, Searches(Settings(), history, past, intake))
     with closing(Worker(2)) as worker:
         with monkeypatch.context() as patch:
             patch.setattr(spool, "write_results", lambda *_: Path("/dev/full").write_text("results"))

@@ -7,18 +7,13 @@ from pydicom import uid
 from chestnode.pipelines.cxr.lungs import split_zones
 from chestnode.pipelines.networks.gradcam import grad_cam, normalised
 from tests import needs, samples
+from tests.samples import with_opacity
 
 PIXELS = samples.chest_pixels
 
 
 def centre(outline):
     return np.mean(outline, 0)
-
-
-def with_opacity(row, column):
-    rows, columns = np.indices(PIXELS().shape)
-    patch = np.exp(-((((rows - row) ** 2 + (columns - column) ** 2) / 55**2) ** 2))
-    return (PIXELS() + 0.85 * patch * (np.percentile(PIXELS(), 80) - PIXELS()).clip(0)).astype(np.uint16)
 
 
 def test_zones_lie_on_the_patients_sides_in_order(analysed):

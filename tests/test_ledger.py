@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -7,13 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chestnode.daemon.store import schema
+from chestnode.daemon.store.arrivals import Arrivals, Image
+from chestnode.daemon.store.history import History, Memory
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
 from chestnode.daemon.store.outbox import REFUSALS, Outbox
-from chestnode.daemon.store.studies import Studies
+from chestnode.daemon.store.studies import Outcome, Studies
 from chestnode.pipelines.findings import Findings
+from chestnode.pipelines.imaging.patients import Patient
 
 FINDINGS = Findings(study_instance_uid="1.2", status="analysed")
+PATIENT = Patient("A17", "", "", "")
 FILES = ["sc-01.dcm", "sr.dcm"]
 
 
@@ -26,10 +31,10 @@ class Books:
         self.studies, self.outbox = Studies(self.ledger), Outbox(self.ledger)
 
     def add(self, digest="a"):
-        self.studies.add("1.2", "1.2.3", "CR", digest, 0)
+        Arrivals(self.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", PATIENT, True, None), 0)
 
     def finish(self, claim, fingerprint="same"):
-        return self.studies.finish(claim, FINDINGS, fingerprint, FILES, ["pacs"])
+        return self.studies.finish(claim, Outcome(FINDINGS, fingerprint, FILES), ["pacs"])
 
     def analyse(self):
         self.add()
@@ -106,3 +111,45 @@ def test_results_for_a_former_peer_wait_and_say_so(books):
     assert books.outbox.resume(["renamed"]) == {"pacs"}
     assert "no longer a peer" in books["problem"]
     assert len(books.due()) == 2
+
+
+def test_an_attempt_whose_prior_was_corrected_meanwhile_is_discarded(books):
+    arrivals = Arrivals(books.ledger, 0)
+    prior = Image("1.1", "1.1.3", "p", "CR", PATIENT, True, None)
+    arrivals.add(prior, 0, fetched=True)
+    books.add()
+    claim, used = books.studies.claim(), History(books.ledger).study("1.1")
+    arrivals.add(replace(prior, digest="q", patient=replace(PATIENT, id="B4")), 0, fetched=True)
+    outcome = Outcome(FINDINGS, "print", FILES, compared={used: "film"})
+    assert books.studies.finish(claim, outcome, ["pacs"]) == ("receiving", False)
+    assert books.due() == []
+
+
+def test_a_withdrawn_result_is_queued_again_if_the_new_analysis_says_the_same(books):
+    books.analyse()
+    parcel = books.due()[0]
+    for digest, patient in (("b", replace(PATIENT, id="B4")), ("a", PATIENT)):
+        Arrivals(books.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", patient, True, None), 0)
+    books.outbox.declined(parcel, "Error.", final=False)
+    assert (books.outbox.is_pending(parcel), books.due()) == (False, [])
+    books.finish(books.studies.claim())
+    assert [(parcel.revision, parcel.file) for parcel in books.due()] == [(1, file) for file in FILES]
+
+
+def test_a_film_that_moves_to_another_patient_during_a_job_is_not_remembered_for_the_first(books):
+    arrivals = Arrivals(books.ledger, 0)
+    frontal = Image("1.1", "1.1.3", "p", "CR", PATIENT, True, None)
+    for image in (frontal, replace(frontal, uid="1.1.4")):
+        arrivals.add(image, 0, fetched=True)
+    books.add()
+    claim, used = books.studies.claim(), History(books.ledger).study("1.1")
+    arrivals.add(replace(frontal, study_uid="1.9", patient=replace(PATIENT, id="B4")), 0, fetched=True)
+    outcome = Outcome(FINDINGS, "print", FILES, {used: Memory("record", "film", "1", "1.1.3")}, {used: "film"})
+    assert books.studies.finish(claim, outcome, ["pacs"]) == ("receiving", False)
+    assert History(books.ledger).study("1.1").memory is None
+
+
+def test_fetching_a_study_that_has_had_its_report_starts_nothing(books):
+    books.analyse()
+    Arrivals(books.ledger, 0).add(Image("1.2", "1.2.3", "encoded anew", "CR", PATIENT, True, None), 0, fetched=True)
+    assert (books["state"], books.studies.claim()) == ("sending", None)

@@ -11,6 +11,7 @@ from chestnode.pipelines.training.catalogue import RECIPES
 from chestnode.pipelines.training.evaluate import held_out
 from chestnode.pipelines.training.figures import auc, measure
 from chestnode.pipelines.training.loop import CHECKPOINT_STEPS, Run, optimise
+from chestnode.pipelines.training.recipes import cxr_severity
 from chestnode.pipelines.training.train import FOLDS, partition
 from chestnode.weights.registry import MODELS, SHIPPED, ModelError, Registry
 from tests import needs
@@ -47,12 +48,26 @@ def test_no_patient_crosses_a_split_and_no_restricted_film_is_learnt(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_recipe_trains(tmp_path, name):
+def test_each_recipe_trains(tmp_path, monkeypatch, name):
     recipe, losses = RECIPES[name](needs.data(), Registry(tmp_path)), []
+    for fold, stage in itertools.product(range(FOLDS), ("cxr-lungs", "cxr-severity")):
+        recipe.registry.fold(fold).add(stage, Registry().read(stage))
+    monkeypatch.setattr(cxr_severity, "BATCH", 3)
+    steps = 30 if name == "cxr-severity" else 10  # Its first steps overshoot.
     train, val, _ = (cases[:: len(cases) // 24 + 1] for cases in partition(recipe, None))
-    network = recipe.fit(train, val, Run(10, 0, tmp_path / "checkpoint", lambda _, loss: losses.append(loss)))
+    network = recipe.fit(train, val, Run(steps, 0, tmp_path / "checkpoint", lambda _, loss: losses.append(loss)))
     assert min(losses[5:]) < losses[0]
     assert network.state_dict().keys() == restore(name, Registry().read(name)).state_dict().keys()
+
+
+@pytest.mark.parametrize("name", ["cxr-severity", "cxr-progression"])
+def test_a_fold_holds_out_what_its_earlier_stages_held_out(tmp_path, name):
+    recipe = RECIPES[name](needs.data(), Registry(tmp_path))
+    for fold, stage in itertools.product(range(FOLDS), ("cxr-lungs", "cxr-severity")):
+        train, val, _ = partition(RECIPES[stage](needs.data(), Registry()), fold)
+        assert not {film.patient for film in train + val} & {film.patient for film in partition(recipe, fold)[2]}
+    with pytest.raises(ModelError, match="train cxr-lungs --folds"):
+        recipe.in_fold(0).earlier_stage("cxr-lungs")
 
 
 def test_a_model_that_does_not_beat_its_baseline_cannot_be_used(tmp_path):

@@ -24,9 +24,8 @@ def running(tmp_path_factory):
 
 
 @pytest.fixture
-def node(running, tmp_path):
+def node(running):
     running.wait_until_ready()
-    running.store = lambda *datasets: running.send(samples.save(tmp_path, *datasets))
     return running
 
 

@@ -19,6 +19,9 @@ def real_ct():
 
 STUDIES = {
     "film": lambda: [samples.public("RG1_UNCR.dcm")],
+    "film with priors": lambda: samples.course(
+        None, samples.consolidated(samples.LEFT_MIDDLE), samples.consolidated(samples.RIGHT_UPPER)
+    ),
     "real CT": real_ct,
     "enhanced CT": lambda: [samples.enhanced(samples.ct())],
     "not analysed": lambda: [samples.film(ViewPosition="LL")],
@@ -40,8 +43,8 @@ def errors(done):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_validators_find_no_error(analysed, tmp_path, study):
-    paths = written(tmp_path, analysed(*STUDIES[study]()))
+def test_validators_find_no_error(analysed, compared, tmp_path, study):
+    paths = written(tmp_path, (compared if "priors" in study else analysed)(*STUDIES[study]()))
     for path in paths:
         done = programs.run("dciodvfy", path, check=False)
         assert {"SCImage", "ComprehensiveSR"} & set(done.stderr.split())
@@ -67,11 +70,12 @@ def test_a_films_sr_and_json_agree(analysed):
     files = analysed(samples.film()).files
     findings = json.loads(files["findings.json"])
     cxr = findings["cxr"]
-    assert (findings["schema"], findings["ct"], cxr["severity"], cxr["progression"]) == (1, None, None, None)
-    assert {"cxr.severity", "cxr.progression"} <= findings["withheld"].keys()
+    assert (findings["schema"], findings["ct"], cxr["progression"]) == (1, None, None)
+    assert findings["withheld"].keys() == {"cxr.progression", "cxr.since_first"}
     assert list(numbers(files["sr.dcm"])["Study summary"].values()) == [
         cxr["pneumonia"]["probability"],
         cxr["pneumonia"]["threshold"],
+        cxr["severity"],
     ]
     groups = hd.sr.srread(BytesIO(files["sr.dcm"])).content.get_planar_roi_measurement_groups()
     for group, (name, zone) in zip(groups, cxr["zones"].items(), strict=True):

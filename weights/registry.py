@@ -8,7 +8,7 @@ from pydantic import BaseModel, TypeAdapter
 
 SHIPPED = Path(__file__).parent
 MANIFEST = "manifest.json"
-MODELS = ("cxr-lungs", "cxr-gate", "cxr-pneumonia", "ct-lungs", "ct-lesions")
+MODELS = ("cxr-lungs", "cxr-gate", "cxr-pneumonia", "cxr-severity", "cxr-progression", "ct-lungs", "ct-lesions")
 """In the order of training: a model may need those before it."""
 
 
@@ -71,6 +71,10 @@ class Registry:
 
     def judge(self, name: str, *, beats_baseline: bool) -> None:
         self._enter(name, Entry(sha256=self.entry(name).sha256, beats_baseline=beats_baseline))
+
+    def fold(self, fold: int | None) -> "Registry":
+        """Where the models of one fold of a cross-validation are."""
+        return self if fold is None else Registry(self.folder / "folds" / str(fold))
 
     def card(self, name: str) -> Path:
         return self.folder / f"{name}.md"

@@ -6,8 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from pydicom.uid import generate_uid
+
 from chestnode.daemon.config import Peer, Settings
-from chestnode.daemon.dimse.sender import Unreachable, echo
+from chestnode.daemon.dimse.archive import open_archive
+from chestnode.daemon.dimse.association import Unreachable
+from chestnode.daemon.dimse.listener import OUT_OF_RESOURCES
+from chestnode.daemon.dimse.sender import echo
 from chestnode.daemon.errors import StartError
 from chestnode.daemon.logs import configure_logs
 from chestnode.weights.registry import MODELS, ModelError, Registry
@@ -23,6 +28,7 @@ def check_all(settings: Settings) -> bool:
         "data_dir": partial(_disk, settings.data_dir),
         **{f"model {name}": partial(_model, name) for name in MODELS},
         **{f"peer {name}": partial(_peer, listener.ae_title, peer) for name, peer in settings.peers.items()},
+        **{f"priors at {name}": partial(_archive, listener.ae_title, peer) for name, peer in settings.archives.items()},
     }
     passed = True
     for name, run in checks.items():
@@ -33,8 +39,8 @@ def check_all(settings: Settings) -> bool:
             passed = False
     if not settings.destinations:
         print("note    No peer has results = true, so results stay under data_dir.")
-    if any(peer.priors for peer in settings.peers.values()):
-        print("note    priors = true has no effect: this version does not compare with earlier studies.")
+    if not settings.archives:
+        print("note    No peer has priors = true, so films are compared only with those that were forwarded.")
     return passed
 
 
@@ -57,3 +63,12 @@ def _model(name: str) -> str:
 def _peer(own_ae_title: str, peer: Peer) -> str:
     echo(own_ae_title, peer)
     return f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO"
+
+
+def _archive(own_ae_title: str, peer: Peer) -> str:
+    with open_archive(own_ae_title, peer, lambda _: OUT_OF_RESOURCES) as archive:
+        if not (archive.finds and (archive.gets or archive.moves)):
+            raise Unreachable("It does not offer Study Root C-FIND, with C-GET or C-MOVE.")
+        archive.find("STUDY", StudyInstanceUID=generate_uid())
+        by = "C-GET" if archive.gets else f"C-MOVE, for which it must know {own_ae_title} as a destination"
+        return f"answers C-FIND, and offers {by}"

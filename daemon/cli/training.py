@@ -12,7 +12,7 @@ from chestnode.weights.registry import Registry
 try:
     from chestnode.pipelines.training.catalogue import RECIPES
     from chestnode.pipelines.training.evaluate import evaluate
-    from chestnode.pipelines.training.train import FOLDS, fold_registry, train
+    from chestnode.pipelines.training.train import FOLDS, train
 except ModuleNotFoundError as error:
     raise StartError(f'Training needs {error.name}. In a clone, run: pip install ".[train]"') from None
 
@@ -27,7 +27,7 @@ def train_model(name: str, data: Path, out: Path, folds: bool, steps: int | None
 
         for fold in range(FOLDS) if folds else [None]:
             title = name if fold is None else f"{name}, fold {fold}"
-            if fold is not None and name in fold_registry(recipe.registry, fold).entries():
+            if fold is not None and name in recipe.registry.fold(fold).entries():
                 print(f"{title} is already trained.")
                 continue
             task = progress.add_task(title, total=steps)

@@ -1,4 +1,4 @@
-"""`make demo`: start a node, send it a film and a CT over DICOM, and show what comes back."""
+"""`make demo`: start a node, send it a film, its follow-up and a CT over DICOM, and show what comes back."""
 
 import sys
 import tempfile
@@ -9,6 +9,7 @@ from pydicom import Dataset
 from pydicom.data import get_testdata_file
 
 from chestnode.daemon.config import Peer, load_settings
+from chestnode.daemon.demo.follow_up import simulated_follow_up
 from chestnode.daemon.demo.harness import free_port, receiver, start_node, wait_for
 from chestnode.daemon.demo.phantom import make_phantom, phantom_series
 from chestnode.daemon.dimse.sender import store
@@ -39,8 +40,10 @@ def main(parent: Path) -> int:
     node = start_node(config, folder / "node.log", address.port)
     try:
         with receiver("DEMO", settings.peers["receiver"].port) as received:
+            film = pydicom.dcmread(str(get_testdata_file("RG1_UNCR.dcm")))
             studies: dict[str, list[Dataset]] = {
-                "A real chest radiograph, from pydicom-data": [pydicom.dcmread(str(get_testdata_file("RG1_UNCR.dcm")))],
+                "A real chest radiograph, from pydicom-data": [film],
+                "A simulated follow-up: the same film, with an opacity painted in": [simulated_follow_up(film)],
                 "A generated CT phantom, not a patient": phantom_series(make_phantom()),
             }
             for title, images in studies.items():
@@ -71,7 +74,8 @@ def _saved(images: list[Dataset], folder: Path) -> list[Path]:
 
 def _report(title: str, study_uid: str, spool: Spool, received: list[Dataset]) -> None:
     results = spool.results(study_uid, 1)
-    print(f"\n{title}\n  {wording.one_line(Findings.model_validate_json((results / FINDINGS_FILE).read_bytes()))}")
+    findings = Findings.model_validate_json((results / FINDINGS_FILE).read_bytes())
+    print(f"\n{title}", *wording.lines(findings), sep="\n  ")
     classes = [result.SOPClassUID.name for result in received if result.StudyInstanceUID == study_uid]
     print(f"  The receiver got: {', '.join(f'{classes.count(name)} x {name}' for name in dict.fromkeys(classes))}")
     for picture in sorted(results.glob("*.png")):

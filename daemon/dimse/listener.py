@@ -30,7 +30,7 @@ _LAST_TAG_NEEDED = Tag("StudyInstanceUID")
 
 
 class Receiver(Protocol):
-    def receive(self, association: Hashable, header: Dataset, content: bytes) -> None: ...
+    def receive(self, association: Hashable, header: Dataset, content: bytes, *, fetched: bool) -> None: ...
     def released(self, association: Hashable) -> None: ...
     def aborted(self, association: Hashable) -> None: ...
 
@@ -45,7 +45,7 @@ def listen(settings: Settings, receiver: Receiver) -> ThreadedAssociationServer:
         evt_handlers=[
             TUNING,
             (evt.EVT_REQUESTED, _negotiate, [settings]),
-            (evt.EVT_C_STORE, _store, [receiver]),
+            (evt.EVT_C_STORE, _store, [receiver, settings.listener.ae_title]),
             (evt.EVT_RELEASED, lambda event: receiver.released(event.assoc)),
             (evt.EVT_ABORTED, lambda event: receiver.aborted(event.assoc)),
         ],
@@ -93,11 +93,16 @@ def _is_storage(sop_class: uid.UID) -> bool:
     return issubclass(service, StorageServiceClass)
 
 
-def _store(event: evt.Event, receiver: Receiver) -> int:
+def _store(event: evt.Event, receiver: Receiver, own_ae_title: str) -> int:
+    originator = getattr(event.request, "MoveOriginatorApplicationEntityTitle", None) or ""
+    return store_instance(event, receiver, fetched=originator.strip() == own_ae_title)
+
+
+def store_instance(event: evt.Event, receiver: Receiver, *, fetched: bool) -> int:
     content = event.encoded_dataset()
     try:
         header = read_partial(BytesIO(content), stop_when=lambda tag, *_: tag > _LAST_TAG_NEEDED)
-        receiver.receive(event.assoc, header, content)
+        receiver.receive(event.assoc, header, content, fetched=fetched)
     except (OSError, OperationalError) as error:
         log.error("could not store an instance", reason=describe(error))
         return OUT_OF_RESOURCES

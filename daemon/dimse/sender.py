@@ -1,7 +1,7 @@
 """C-ECHO and C-STORE towards a peer."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from enum import Enum, auto
 from pathlib import Path
 
@@ -11,17 +11,15 @@ from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from chestnode.daemon.config import Peer
-from chestnode.daemon.dimse.entity import TUNING, VERIFICATION, application_entity
-
-
-class Unreachable(Exception):
-    """The peer is away, busy or not letting us in. Nothing is known against the files."""
+from chestnode.daemon.dimse.association import UNCOMPRESSED, Unreachable, associate
+from chestnode.daemon.dimse.entity import VERIFICATION
 
 
 class Answer(Enum):
     STORED = auto()
     ERROR = auto()
     UNSUPPORTED = auto()
+    WITHDRAWN = auto()
 
 
 def echo(own_ae_title: str, peer: Peer) -> None:
@@ -30,14 +28,21 @@ def echo(own_ae_title: str, peer: Peer) -> None:
             raise Unreachable("It accepts a connection, but does not answer C-ECHO.")
 
 
-def store(own_ae_title: str, peer: Peer, paths: Sequence[Path]) -> Iterator[tuple[Answer, str]]:
-    """Send uncompressed files on one association, and yield the answer to each as it comes."""
+def store(
+    own_ae_title: str, peer: Peer, paths: Sequence[Path], still_wanted: Callable[[int], bool] = lambda _: True
+) -> Iterator[tuple[Answer, str]]:
+    """Send uncompressed files on one association, and yield the answer to each as it comes.
+
+    `still_wanted` is asked about each file, by its index, at the last moment.
+    """
     datasets = [_read(path) for path in paths]
     classes = {dataset.SOPClassUID for dataset in datasets if dataset}
     with _association(own_ae_title, peer, {VERIFICATION, *classes}) as association:
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
-        for dataset in datasets:
-            if dataset is None:
+        for index, dataset in enumerate(datasets):
+            if not still_wanted(index):
+                yield Answer.WITHDRAWN, ""
+            elif dataset is None:
                 yield Answer.UNSUPPORTED, "The file under data_dir is gone or damaged."
             elif dataset.SOPClassUID not in accepted:
                 yield Answer.UNSUPPORTED, f"It does not accept {dataset.SOPClassUID.name}."
@@ -65,22 +70,5 @@ def _store(association: Association, dataset: Dataset) -> tuple[Answer, str]:
     return Answer.ERROR, f"It answered with status 0x{status:04X}."
 
 
-@contextmanager
-def _association(own_ae_title: str, peer: Peer, classes: Iterable[uid.UID]) -> Iterator[Association]:
-    contexts = [
-        build_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]) for sop_class in classes
-    ]
-    try:
-        association = application_entity(own_ae_title).associate(
-            peer.host, peer.port, contexts, peer.ae_title, evt_handlers=[TUNING]
-        )
-    except (OSError, UnicodeError) as error:
-        raise Unreachable(f"Its host {peer.host} cannot be looked up.") from error
-    if association.is_rejected:
-        raise Unreachable(f"It rejects us. Check that it is called {peer.ae_title}, and that it knows {own_ae_title}.")
-    if not association.is_established and not association.rejected_contexts:
-        raise Unreachable(f"No DICOM answer from {peer.host}:{peer.port}.")
-    try:
-        yield association
-    finally:
-        association.release()
+def _association(own_ae_title: str, peer: Peer, classes: Iterable[uid.UID]) -> AbstractContextManager[Association]:
+    return associate(own_ae_title, peer, [build_context(sop_class, UNCOMPRESSED) for sop_class in classes])

@@ -22,14 +22,35 @@ THRESHOLD = Code("THRESHOLD", PRIVATE_SCHEME, "Threshold for the probability of 
 INVOLVED_VOLUME = Code("INVOLVED_VOLUME", PRIVATE_SCHEME, "Volume involved")
 INVOLVED_PERCENT = Code("INVOLVED_PERCENT", PRIVATE_SCHEME, "Percent involved")
 VERDICT = Code("VERDICT", PRIVATE_SCHEME, "Verdict")
+SEVERITY = Code("SEVERITY", PRIVATE_SCHEME, "Severity score")
+PRIOR_SEVERITY = Code("PRIOR_SEVERITY", PRIVATE_SCHEME, "Severity score of the prior")
+SEVERITY_CHANGE = Code("SEVERITY_CHANGE", PRIVATE_SCHEME, "Change in severity score")
+INTERVAL = Code("INTERVAL", PRIVATE_SCHEME, "Time since the prior")
+PROBABILITY_WORSE = Code("PROB_WORSE", PRIVATE_SCHEME, "Probability that opacity increased")
+LUNG_HEIGHT_CHANGE = Code("HEIGHT_CHANGE", PRIVATE_SCHEME, "Change in lung height")
+PROFILE = Code("PROFILE", PRIVATE_SCHEME, "Progression profile")
+CHANGE = Code("CHANGE", PRIVATE_SCHEME, "Change since the prior")
+PRIOR = Code("PRIOR", PRIVATE_SCHEME, "Prior")
+COURSE = Code("COURSE", PRIVATE_SCHEME, "Severity score of each film")
+NO_COMPARISON = Code("NO_COMPARISON", PRIVATE_SCHEME, "Why there is no comparison")
 ANALYSED = Code("ANALYSED", PRIVATE_SCHEME, "Images analysed")
 WARNING = Code("WARNING", PRIVATE_SCHEME, "Warning")
 LIMITS = Code("LIMITS", PRIVATE_SCHEME, "Limits")
 
 NO_UNITS = Code("1", "UCUM", "no units")
 PERCENT = Code("%", "UCUM", "Percent")
+DAYS = Code("d", "UCUM", "day")
 MILLILITRES = Code("cm3", "UCUM", "cubic centimeter")
 
 
 def verdict(positive: bool, meaning: str) -> Code:
     return Code("ABOVE_THRESHOLD" if positive else "BELOW_THRESHOLD", PRIVATE_SCHEME, meaning)
+
+
+def change(verdict: str, meaning: str) -> Code:
+    return Code(verdict.upper(), PRIVATE_SCHEME, meaning)
+
+
+def scale(top: int) -> Code:
+    """The unit of a score from 0."""
+    return Code(f"{{0:{top}}}", "UCUM", f"range: 0:{top}")

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from chestnode.pipelines.arrays import Floats, Mask
+from chestnode.pipelines.findings import Verdict
 from chestnode.pipelines.imaging.orientation import borders
 
 Colour = tuple[int, int, int]
@@ -22,6 +23,9 @@ WHITE: Colour = (238, 242, 248)
 OPACITY: Colour = (255, 150, 50)
 LUNG: Colour = (90, 190, 245)
 CAUTION: Colour = (250, 215, 90)
+PROFILE: Colour = (170, 140, 220)
+VERDICT_COLOURS: dict[Verdict, Colour] = {"worse": OPACITY, "improved": LUNG, "unchanged": WHITE, "mixed": CAUTION}
+"""None is green, which would read as an all-clear."""
 
 
 @cache
@@ -75,17 +79,26 @@ def heat_colours(heat: Image.Image) -> Image.Image:
     return Image.fromarray(palette[np.asarray(heat)])
 
 
-def blend_heat(image: Image.Image, heat: Floats) -> None:
+def tint(image: Image.Image, heat: Floats, colour: Colour | Image.Image) -> None:
     """Cold parts stay clear, and the hottest still show the film through them."""
-    opacity = (0.9 * (heat - 0.2)).clip(0, 0.55)
-    image.paste(heat_colours(_stretched(heat, image.size)), mask=_stretched(opacity, image.size))
+    image.paste(colour, mask=_stretched((0.9 * (heat - 0.2)).clip(0, 0.55), image.size))
+
+
+def blend_heat(image: Image.Image, heat: Floats) -> None:
+    tint(image, heat, heat_colours(_stretched(heat, image.size)))
 
 
 def label(
-    image: Image.Image, at: tuple[float, float], text: str, size: int, anchor: str = "lt", bold: bool = False
+    image: Image.Image,
+    at: tuple[float, float],
+    text: str,
+    size: int,
+    anchor: str = "lt",
+    bold: bool = False,
+    colour: Colour = WHITE,
 ) -> None:
     """Text that stays legible on any part of an image."""
-    ImageDraw.Draw(image).text(at, text, WHITE, font(size, bold), anchor, stroke_width=2, stroke_fill=BLACK)
+    ImageDraw.Draw(image).text(at, text, colour, font(size, bold), anchor, stroke_width=2, stroke_fill=BLACK)
 
 
 def mark_sides(image: Image.Image, size: int = 34) -> None:

@@ -3,41 +3,66 @@
 from PIL import Image
 
 from chestnode.daemon.reports import drawing, wording
-from chestnode.daemon.reports.drawing import LUNG, MUTED, OPACITY, WHITE
+from chestnode.daemon.reports.change_pictures import change_heat_picture, comparison_picture
+from chestnode.daemon.reports.drawing import CAUTION, LUNG, MUTED, OPACITY, WHITE
+from chestnode.daemon.reports.film_drawing import change_headline, film_image, label_zones, severity_table
 from chestnode.daemon.reports.page import STAGE, Page
 from chestnode.pipelines.cxr.lungs import split_zones
 from chestnode.pipelines.cxr.pipeline import CxrAnalysis
+from chestnode.pipelines.findings import Pneumonia
 
 
 def film_pictures(analysis: CxrAnalysis) -> list[Image.Image]:
-    """The summary, then Grad-CAM without the zones.
+    """The summary, Grad-CAM, the comparison, and Grad-CAM of the change.
 
-    Below the threshold there is no heatmap: it is scaled to its own peak, and would make nothing look like something.
+    A heatmap is scaled to its own peak, and would make nothing look like something. So there is none below the
+    threshold, and none of the change where there is no change.
     """
-    findings, pixels = analysis.findings, analysis.radiograph.pixels
-    assert findings.cxr
-    pneumonia = findings.cxr.pneumonia
-    film = drawing.grey(pixels, drawing.fitted(pixels.shape[1], pixels.shape[0], (STAGE, STAGE)))
-    drawing.mark_sides(film)
+    cxr = analysis.findings.cxr
+    assert cxr
+    film = film_image(analysis.pixels, analysis.record.aspect, (STAGE, STAGE))
+    heated = film.copy()
+    if cxr.pneumonia.positive:
+        drawing.blend_heat(heated, analysis.heat)
+    pictures = [_summary(analysis, heated.copy())]
+    if cxr.pneumonia.positive:
+        page = Page(analysis.findings, "Grad-CAM")
+        _probability(page, cxr.pneumonia)
+        page.heat_scale(wording.HEAT)
+        page.place(heated)
+        pictures.append(page.finish())
+    if cxr.progression:
+        pictures.append(comparison_picture(analysis))
+        if cxr.progression.verdict != "unchanged":
+            pictures.append(change_heat_picture(analysis, film))
+    return pictures
 
-    def page(title: str, *, zones: bool) -> Image.Image:
-        sheet, shown = Page(findings, title), film.copy()
-        colour = OPACITY if pneumonia.positive else MUTED
-        sheet.write(wording.verdict(pneumonia), 54, OPACITY if pneumonia.positive else WHITE, bold=True, after=20)
-        sheet.write("Probability of pneumonia-like opacity", 24, MUTED, after=0)
-        sheet.write(f"{pneumonia.probability:.2f}", 84, bold=True, after=6)
-        sheet.gauge(pneumonia.probability, colour, (pneumonia.threshold, f"threshold {pneumonia.threshold:.2f}"))
-        sheet.rule()
-        if pneumonia.positive:
-            drawing.blend_heat(shown, analysis.heat)
-            sheet.heat_scale()
-        else:
-            sheet.write("This does not rule out pneumonia or any other disease.", 24, after=16)
-        if zones:
-            drawing.outline(shown, split_zones(analysis.lungs).values(), LUNG, strength=0.8)
-            sheet.key(LUNG, "Lungs, in upper, middle and lower zones")
-        sheet.place(shown)
-        return sheet.finish()
 
-    summary = page("Chest radiograph", zones=True)
-    return [summary, page("Grad-CAM", zones=False)] if pneumonia.positive else [summary]
+def _probability(page: Page, pneumonia: Pneumonia) -> None:
+    page.write(wording.verdict(pneumonia), 38, OPACITY if pneumonia.positive else WHITE, bold=True, after=8)
+    page.row("Probability of pneumonia-like opacity", f"{pneumonia.probability:.2f}", size=22)
+    threshold = pneumonia.threshold, f"threshold {pneumonia.threshold:.2f}"
+    page.gauge(pneumonia.probability, OPACITY if pneumonia.positive else MUTED, threshold)
+
+
+def _summary(analysis: CxrAnalysis, film: Image.Image) -> Image.Image:
+    findings, cxr = analysis.findings, analysis.findings.cxr
+    assert cxr
+    page, zones = Page(findings, "Chest radiograph"), split_zones(analysis.record.lungs)
+    drawing.outline(film, zones.values(), LUNG, strength=0.8)
+    label_zones(film, zones, {name: (f"{zone.severity}", WHITE) for name, zone in cxr.zones.items()}, 30)
+    page.place(film)
+    _probability(page, cxr.pneumonia)
+    if cxr.pneumonia.positive:
+        page.heat_scale(wording.HEAT)
+    else:
+        page.write(wording.NOT_RULED_OUT, 19, MUTED, after=4)
+    page.rule()
+    if cxr.progression:
+        change_headline(page, cxr, 34)
+    severity_table(page, cxr)
+    if cxr.progression:
+        page.write(wording.particulars(cxr), 17, MUTED, after=0)
+    else:
+        page.write(findings.withheld["cxr.progression"], 21, CAUTION, after=0)
+    return page.finish()

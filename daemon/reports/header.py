@@ -4,16 +4,16 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import highdicom as hd
-from pydicom import Dataset
+from pydicom import Dataset, dcmread
 from pydicom.sr.codedict import codes
 from pydicom.uid import UID, generate_uid
 
 from chestnode.daemon import VERSION
 from chestnode.pipelines.findings import Findings
-from chestnode.pipelines.imaging.instances import MANUFACTURER, Instance, code, parse_date, parse_time, text, values
+from chestnode.pipelines.imaging.instances import MANUFACTURER, code, parse_date, parse_time, text, values
 
 _REQUIRED = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
 _OPTIONAL_TEXT = ("IssuerOfPatientID", "StudyDescription")
@@ -26,9 +26,9 @@ _OPTIONAL = (
 )
 
 
-def read_identity(path: Path) -> Dataset:
+def read_identity(file: Path | BinaryIO) -> Dataset:
     """Patient and study as they were sent. A value that DICOM does not allow becomes empty; none is invented."""
-    source, header = Instance.read(path).header, Dataset()
+    source, header = dcmread(file, stop_before_pixels=True), Dataset()
     # Bytes outside ASCII with no declared character set are read as Latin-1, so they are declared as that.
     header.SpecificCharacterSet = source.get("SpecificCharacterSet") or "ISO_IR 100"
     header.StudyInstanceUID = text(source, "StudyInstanceUID")

@@ -47,6 +47,9 @@ class Page:
         x, y = centre[0] * STAGE - image.width / 2, centre[1] * STAGE - image.height / 2
         self.image.paste(image, (round(x), BAND + round(y)))
 
+    def caption(self, text: str, centre: tuple[float, float], size: int, *, bold: bool = False) -> None:
+        self._pen.text((centre[0] * STAGE, BAND + centre[1] * STAGE), text, WHITE, font(size, bold), "mm")
+
     def notice(self, headline: str, text: str) -> None:
         """Words in place of images."""
         self._pen.text((STAGE / 2, 440), headline, CAUTION, font(84, True), "ms")
@@ -59,10 +62,10 @@ class Page:
             self._y += _line_height(size)
         self._y += after
 
-    def row(self, name: str, *cells: str, colour: Colour = WHITE, size: int = 24) -> None:
-        self._pen.text((LEFT, self._y), name, colour, font(size))
+    def row(self, name: str, *cells: str, colour: Colour = WHITE, size: int = 24, bold: bool = False) -> None:
+        self._pen.text((LEFT, self._y), name, colour, font(size, bold))
         for index, cell in enumerate(reversed(cells)):
-            self._pen.text((RIGHT - 145 * index, self._y), cell, colour, font(size), "ra")
+            self._pen.text((RIGHT - 6 * size * index, self._y), cell, colour, font(size, bold), "ra")
         self._y += round(size * 1.6)
 
     def gauge(self, share: float, colour: Colour, mark: tuple[float, str] | None = None) -> None:
@@ -81,12 +84,13 @@ class Page:
         self._pen.text((LEFT + 50, self._y), meaning, MUTED, font(21))
         self._y += 32
 
-    def heat_scale(self) -> None:
+    def heat_scale(self, note: str, tint: Colour | None = None) -> None:
+        """Of the usual palette, or of one colour at growing strength."""
         ramp = Image.fromarray(np.linspace(0, 255, COLUMN).astype(np.uint8)[None].repeat(14, 0))
-        self.image.paste(heat_colours(ramp), (LEFT, self._y))
+        self.image.paste(tint or heat_colours(ramp), (LEFT, self._y), ramp if tint else None)
         self._y += 20
         self.row("weak", "strongest on this film", colour=MUTED, size=19)
-        self.write(wording.HEAT, 21, MUTED)
+        self.write(note, 19, MUTED, after=4)
 
     def rule(self) -> None:
         self._pen.line((LEFT, self._y + 6, RIGHT, self._y + 6), TRACK, 2)

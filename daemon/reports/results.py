@@ -26,15 +26,18 @@ def result_files(
     files = {FINDINGS_FILE: findings.model_dump_json(indent=2).encode() + b"\n"}
     if not findings.reportable:
         return files
+    priors = [prior.header for prior in analysis.course.priors] if isinstance(analysis, CxrAnalysis) else []
     series = Series(patient, findings, "chest summary" if sources else "not analysed", series_number)
     for number, picture in enumerate(_pictures(analysis), 1):
         png = BytesIO()
         picture.save(png, "PNG", compress_level=1)
         files[f"{capture_stem(number)}.png"] = png.getvalue()
-        files[f"{capture_stem(number)}.dcm"] = _encoded(build_capture(series, number, picture, sources))
+        files[f"{capture_stem(number)}.dcm"] = _encoded(
+            build_capture(series, number, picture, [*sources, *priors[-1:]])
+        )
     if sources:
         series = Series(patient, findings, "chest report", series_number + 1)
-        files[SR_FILE] = _encoded(build_sr(series, sources, predecessor))
+        files[SR_FILE] = _encoded(build_sr(series, sources, priors, predecessor))
     return files
 
 

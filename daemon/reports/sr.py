@@ -13,14 +13,16 @@ from pydicom.sr.coding import Code
 from chestnode.daemon import VERSION
 from chestnode.daemon.reports import codes, wording
 from chestnode.daemon.reports.header import Series, device_uid, reference, stable_uid
-from chestnode.pipelines.findings import CtFindings, CxrFindings, Findings, Involvement, Outline
+from chestnode.pipelines.findings import CtFindings, CxrFindings, Findings, Involvement, Outline, Progression, Verdict
 from chestnode.pipelines.imaging.instances import MANUFACTURER, text
 
 CONTAINS = sr.RelationshipTypeValues.CONTAINS
 Group = sr.MeasurementsAndQualitativeEvaluations | sr.PlanarROIMeasurementsAndQualitativeEvaluations
 
 
-def build_sr(series: Series, sources: Sequence[Dataset], predecessor: Dataset | None) -> Dataset:
+def build_sr(
+    series: Series, sources: Sequence[Dataset], priors: Sequence[Dataset], predecessor: Dataset | None
+) -> Dataset:
     findings = series.findings
     groups = _Groups(findings, sources)
     observer = sr.DeviceObserverIdentifyingAttributes(device_uid(findings), MANUFACTURER, MANUFACTURER, MANUFACTURER)
@@ -35,7 +37,8 @@ def build_sr(series: Series, sources: Sequence[Dataset], predecessor: Dataset | 
     # Before the measurements. highdicom's own library demands attributes that many films lack.
     report[0].ContentSequence.insert(-1, _image_library(sources))
     document = sr.ComprehensiveSR(
-        evidence=[reference(source) for source in sources],
+        # The first item decides the study that the report is filed in, so the priors come last.
+        evidence=[reference(image) for image in (*sources, *priors)],
         content=report[0],
         is_complete=True,
         previous_versions=[reference(predecessor)] if predecessor else None,
@@ -66,6 +69,22 @@ def _involvement(lung: Involvement) -> list[sr.Measurement]:
     ]
 
 
+def _change(prior_severity: float, change: float, top: int) -> list[sr.Measurement]:
+    return [
+        sr.Measurement(codes.PRIOR_SEVERITY, prior_severity, codes.scale(top)),
+        sr.Measurement(codes.SEVERITY_CHANGE, change, codes.NO_UNITS),
+    ]
+
+
+def _direction(verdict: Verdict) -> sr.QualitativeEvaluation:
+    return sr.QualitativeEvaluation(codes.CHANGE, codes.change(verdict, wording.CHANGES[verdict]))
+
+
+def _noted(group: Group, notes: Sequence[tuple[Code, str]]) -> Group:
+    group[0].ContentSequence.extend([sr.TextContentItem(name, note, CONTAINS) for name, note in notes])
+    return group
+
+
 class _Groups:
     """The measurement groups of one report."""
 
@@ -81,19 +100,45 @@ class _Groups:
         return self._ct(self._findings.ct)
 
     def _film(self, cxr: CxrFindings) -> list[Group]:
-        pneumonia = cxr.pneumonia
+        pneumonia, progression = cxr.pneumonia, cxr.progression
         numbers = [
             sr.Measurement(codes.PROBABILITY, pneumonia.probability, codes.NO_UNITS),
             sr.Measurement(codes.THRESHOLD, pneumonia.threshold, codes.NO_UNITS),
+            sr.Measurement(codes.SEVERITY, cxr.severity, codes.scale(18)),
         ]
         verdict = sr.QualitativeEvaluation(codes.VERDICT, codes.verdict(pneumonia.positive, wording.verdict(pneumonia)))
-        groups = [self._summary(numbers, [verdict])]
+        if progression:
+            numbers.append(sr.Measurement(codes.PROFILE, cxr.course[-1].profile, codes.scale(100)))
+            note = codes.COURSE, "; ".join(f"{wording.film(f.acquired, f.view)}: {f.severity}" for f in cxr.course)
+        else:
+            note = codes.NO_COMPARISON, self._findings.withheld["cxr.progression"]
+        groups = [_noted(self._summary(numbers, [verdict]), [note])]
+        comparisons = {"Change since the prior": progression, "Change over the episode": cxr.since_first}
+        groups += [self._comparison(name, comparison) for name, comparison in comparisons.items() if comparison]
         (film_uid,) = self._sources
         for name, zone in cxr.zones.items():
             side, level = name.split("_")
             common = self._common(f"{side.title()} {level} zone", codes.LEVELS[level], codes.SIDES[side])
+            common["measurements"] = [sr.Measurement(codes.SEVERITY, zone.severity, codes.scale(3))]
+            if change := progression and progression.zones[name]:
+                common["measurements"] += _change(change.prior_severity, change.change, 3)
+                common["qualitative_evaluations"] = [_direction(change.verdict)]
             groups.append(self._outlined(zone.outline, film_uid, None, **common))
         return groups
+
+    def _comparison(self, name: str, progression: Progression) -> Group:
+        group = sr.MeasurementsAndQualitativeEvaluations(
+            measurements=[
+                sr.Measurement(codes.INTERVAL, progression.days, codes.DAYS),
+                *_change(progression.prior_severity, progression.severity_change, 18),
+                sr.Measurement(codes.PROBABILITY_WORSE, progression.probability_worse, codes.NO_UNITS),
+                sr.Measurement(codes.LUNG_HEIGHT_CHANGE, progression.lung_height_change_percent, codes.PERCENT),
+            ],
+            qualitative_evaluations=[_direction(progression.verdict)],
+            **self._common(name, codes.LUNG, None),
+        )
+        prior = wording.film(progression.prior_acquired, progression.prior_view)
+        return _noted(group, [(codes.PRIOR, f"{prior}; study {progression.prior_study_instance_uid}")])
 
     def _ct(self, ct: CtFindings) -> list[Group]:
         groups = [self._summary(_involvement(ct), [])]
@@ -119,8 +164,7 @@ class _Groups:
             *((codes.WARNING, warning) for warning in findings.warnings),
             (codes.LIMITS, f"{wording.STATUS} {wording.limits(findings)}"),
         ]
-        group[0].ContentSequence.extend([sr.TextContentItem(name, note, CONTAINS) for name, note in notes])
-        return group
+        return _noted(group, notes)
 
     def _outlined(self, outline: Outline, sop_instance_uid: str, frame_number: int | None, **common: Any) -> Group:
         sop_class_uid = self._sources[sop_instance_uid].SOPClassUID

@@ -24,14 +24,14 @@ class Ledger:
         with self._lock, self._engine.begin() as connection:
             yield connection
 
-    def migrate(self) -> None:
+    def migrate(self, version: str = "head") -> None:
         from alembic import command, config  # Slow to import, and of no use to a command that only reads.
 
         settings = config.Config()
         settings.set_main_option("script_location", "chestnode.daemon.store:migrations")
         with self.transaction() as connection:
             settings.attributes["connection"] = connection
-            command.upgrade(settings, "head")
+            command.upgrade(settings, version)
 
     def close(self) -> None:
         self._engine.dispose()

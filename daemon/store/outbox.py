@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from chestnode.daemon.reports.names import SUMMARY_FILE
 from chestnode.daemon.store.ledger import Ledger
@@ -39,11 +39,17 @@ def enqueue(connection: Connection, study_id: int, revision: int, files: Sequenc
     """Queue each file for each peer that does not have it, or is not about to."""
     ours = (outbox.c.study_id == study_id) & (outbox.c.revision == revision)
     connection.execute(outbox.delete().where(ours, outbox.c.state == Delivery.REFUSED))
+    revived = {"state": Delivery.PENDING, "due_at": 0}
+    connection.execute(outbox.update().where(ours, outbox.c.state == Delivery.WITHDRAWN).values(revived))
     queued = {tuple(row) for row in connection.execute(select(outbox.c.peer, outbox.c.file).where(ours))}
     for peer in peers:
         for file in files:
             if (peer, file) not in queued:
                 connection.execute(outbox.insert().values(study_id=study_id, revision=revision, file=file, peer=peer))
+
+
+def withdraw(connection: Connection, study_id: int) -> None:
+    connection.execute(outbox.update().where(_PENDING, outbox.c.study_id == study_id).values(state=Delivery.WITHDRAWN))
 
 
 def settle(connection: Connection, study_id: int) -> None:
@@ -73,13 +79,17 @@ class Outbox:
             query = select(*columns).join(studies).where(due, outbox.c.study_id == study_id).order_by(outbox.c.id)
             return [Parcel(*row) for row in connection.execute(query)]
 
+    def is_pending(self, parcel: Parcel) -> bool:
+        with self._transaction() as connection:
+            return connection.execute(select(outbox).where(_PENDING, outbox.c.id == parcel.id)).first() is not None
+
     def sent(self, parcel: Parcel) -> None:
-        self._record(parcel, state=Delivery.SENT, problem=None)
+        self._record(parcel, true(), state=Delivery.SENT, problem=None)
 
     def declined(self, parcel: Parcel, problem: str, *, final: bool) -> None:
         state = Delivery.REFUSED if final or parcel.refusals + 1 >= REFUSALS else Delivery.PENDING
         due_at = time.time() + back_off_seconds(parcel.refusals)
-        self._record(parcel, state=state, refusals=parcel.refusals + 1, due_at=due_at, problem=problem)
+        self._record(parcel, _PENDING, state=state, refusals=parcel.refusals + 1, due_at=due_at, problem=problem)
 
     def postpone(self, peer: str, problem: str, first: Parcel) -> int:
         """The peer is away, so all that is due for it waits. Returns for how many seconds."""
@@ -101,7 +111,7 @@ class Outbox:
             connection.execute(outbox.update().where(_PENDING).values(due_at=0))
             return set(connection.scalars(orphans.returning(outbox.c.peer)))
 
-    def _record(self, parcel: Parcel, **values: object) -> None:
+    def _record(self, parcel: Parcel, provided: ColumnElement[bool], **values: object) -> None:
         with self._transaction() as connection:
-            connection.execute(outbox.update().where(outbox.c.id == parcel.id).values(values))
+            connection.execute(outbox.update().where(outbox.c.id == parcel.id, provided).values(values))
             settle(connection, parcel.study_id)

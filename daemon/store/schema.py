@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from sqlalchemy import Column, Float, ForeignKey, Index, Integer, MetaData, Table, Text
+from sqlalchemy import Boolean, Column, DateTime, Float, ForeignKey, Index, Integer, MetaData, Table, Text, false
 
 
 class State(StrEnum):
@@ -19,6 +19,8 @@ class Delivery(StrEnum):
     PENDING = "pending"
     SENT = "sent"
     REFUSED = "refused"
+    WITHDRAWN = "withdrawn"
+    """Not sent, because a correction overtook it."""
 
 
 metadata = MetaData()
@@ -39,7 +41,10 @@ studies = Table(
     Column("reason_code", Text),
     Column("reason", Text),  # Why it was not analysed.
     Column("problem", Text),  # What last went wrong in analysis or delivery.
+    Column("forwarded", Boolean, nullable=False, server_default=false()),  # Only such a study is reported on.
+    *(Column(name, Text) for name in ("patient_id", "issuer", "birth_date", "sex")),
     Index("studies_due", "state", "due_at"),
+    Index("studies_patient", "patient_id"),
 )
 
 instances = Table(
@@ -48,6 +53,26 @@ instances = Table(
     Column("study_id", ForeignKey("studies.id"), primary_key=True),
     Column("uid", Text, primary_key=True),
     Column("digest", Text, nullable=False),
+    Column("patient", Text),  # The identity in its header, as JSON.
+    Index("instances_uid", "uid"),
+)
+
+history = Table(  # One row per study with films. FilmStudy and Memory explain the columns.
+    "history",
+    metadata,
+    Column("study_id", ForeignKey("studies.id"), primary_key=True),
+    *(Column(name, DateTime) for name in ("earliest", "latest")),  # Local time, as the header gives it.
+    *(Column(name, Boolean, nullable=False) for name in ("whole", "examined")),
+    *(Column(name, Text) for name in ("record", "film_digest", "series_uid", "sop_uid")),
+)
+
+comparisons = Table(  # The priors that each study's latest results rest on.
+    "comparisons",
+    metadata,
+    Column("study_id", ForeignKey("studies.id"), primary_key=True),
+    Column("prior_id", ForeignKey("studies.id"), primary_key=True),
+    Column("film_digest", Text, nullable=False),
+    Index("comparisons_prior", "prior_id"),
 )
 
 outbox = Table(

@@ -23,6 +23,13 @@ class Spool:
     def results(self, study_uid: str, revision: int) -> Path:
         return self._data_dir / "results" / study_uid / str(revision)
 
+    def record(self, study_uid: str, digest: str) -> Path:
+        return self._data_dir / "history" / study_uid / f"{digest}.safetensors"
+
+    def write_record(self, study_uid: str, digest: str, content: bytes) -> None:
+        path = self.record(study_uid, digest)
+        self._write(path.parent, {path.name: content})
+
     def write_instance(self, study_uid: str, digest: str, content: bytes) -> None:
         path = self.instance(study_uid, digest)
         self._write(path.parent, {path.name: content})

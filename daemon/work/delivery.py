@@ -5,7 +5,8 @@ from threading import Event
 import structlog
 
 from chestnode.daemon.config import Peer
-from chestnode.daemon.dimse.sender import Answer, Unreachable, store
+from chestnode.daemon.dimse.association import Unreachable
+from chestnode.daemon.dimse.sender import Answer, store
 from chestnode.daemon.store.outbox import Outbox
 from chestnode.daemon.store.spool import Spool
 
@@ -16,12 +17,13 @@ def deliver(outbox: Outbox, spool: Spool, own_ae_title: str, name: str, peer: Pe
     """Send what is due, one study per association."""
     while not stopping.is_set() and (parcels := outbox.due(name)):
         paths = [spool.results(parcel.study_uid, parcel.revision) / parcel.file for parcel in parcels]
+        answers = store(own_ae_title, peer, paths, lambda index: outbox.is_pending(parcels[index]))
         try:
-            for parcel, (answer, detail) in zip(parcels, store(own_ae_title, peer, paths), strict=True):
+            for parcel, (answer, detail) in zip(parcels, answers, strict=True):
                 if answer is Answer.STORED:
                     outbox.sent(parcel)
                     log.info("sent", study=parcel.study_id, peer=name, file=parcel.file)
-                else:
+                elif answer is not Answer.WITHDRAWN:
                     outbox.declined(parcel, detail, final=answer is Answer.UNSUPPORTED)
                     log.warning("not stored", study=parcel.study_id, peer=name, file=parcel.file, reason=detail)
         except Unreachable as error:

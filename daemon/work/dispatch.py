@@ -11,19 +11,24 @@ import structlog
 from chestnode.daemon.config import Settings
 from chestnode.daemon.logs import describe
 from chestnode.daemon.reports.names import SR_FILE
+from chestnode.daemon.store.history import FilmStudy
 from chestnode.daemon.store.spool import Spool
-from chestnode.daemon.store.studies import Claim, Studies
-from chestnode.daemon.work.messages import JobRequest
+from chestnode.daemon.store.studies import Claim, Outcome, Studies
+from chestnode.daemon.work.messages import JobRequest, Prior
+from chestnode.daemon.work.past import Past
 from chestnode.daemon.work.pool import JobFailed, Worker
+from chestnode.daemon.work.searches import Searches
 
 log = structlog.get_logger()
 
 
 class Dispatcher:
-    def __init__(self, settings: Settings, studies: Studies, spool: Spool) -> None:
+    def __init__(self, settings: Settings, studies: Studies, spool: Spool, past: Past, searches: Searches) -> None:
         self._settings = settings
         self._studies = studies
         self._spool = spool
+        self._past = past
+        self._searches = searches
         self._claims: dict[Worker, Claim] = {}
         """A claim outlives an error in its sweep, such as a full disk, so that its study is not left analysing."""
         self._lock = threading.Lock()
@@ -41,14 +46,19 @@ class Dispatcher:
             worker.warm_up()
             log.info("worker ready")
         with self._lock:
-            if worker not in self._claims and (claim := self._studies.claim([c.id for c in self._claims.values()])):
-                self._claims[worker] = claim
+            if worker not in self._claims:
+                held = self._searches.sweep() | {claim.uid for claim in self._claims.values()}
+                if claim := self._studies.claim(held):
+                    self._claims[worker] = claim
             return self._claims.get(worker)
 
     def _attempt(self, worker: Worker, claim: Claim) -> None:
         started = time.monotonic()
         try:
-            result = worker.run(self._request(claim), self._settings.analysis.deadline_seconds)
+            priors, problem = self._priors(claim)
+            request = self._request(claim, list(priors.values()), problem)
+            result = worker.run(request, self._settings.analysis.deadline_seconds)
+            memories = self._past.store(result, [*priors, claim.films] if claim.films else [])
             folder = self._spool.write_results(claim.uid, claim.revision, result.files)
         except (JobFailed, OSError) as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -58,9 +68,9 @@ class Dispatcher:
             log.error("analysis failed", study=claim.id, reason=reason, state=state)
             return
         objects = [name for name in result.files if name.endswith(".dcm")]
-        state, kept = self._studies.finish(
-            claim, result.findings, result.fingerprint, objects, self._settings.destinations
-        )
+        compared = {prior: result.compared[prior.uid] for prior in priors if prior.uid in result.compared}
+        outcome = Outcome(result.findings, result.fingerprint, objects, memories, compared)
+        state, kept = self._studies.finish(claim, outcome, self._settings.destinations)
         if not kept:
             self._spool.remove_results(folder)
         log.info(
@@ -69,14 +79,26 @@ class Dispatcher:
             study=claim.id,
             state=state,
             reason_code=result.findings.reason_code,
+            priors=len(compared),
             seconds=round(time.monotonic() - started, 2),
         )
 
-    def _request(self, claim: Claim) -> JobRequest:
+    def _priors(self, claim: Claim) -> tuple[dict[FilmStudy, Prior], str | None]:
+        """Also why there may be more. A second try leaves out unexamined priors, since one may have ended the first."""
+        if claim.films is None:
+            return {}, None
+        return self._past.priors(claim.films, self._searches.conclude(claim.films), examine=not claim.attempts)
+
+    def _request(self, claim: Claim, priors: list[Prior], priors_problem: str | None) -> JobRequest:
         earlier = (self._spool.results(claim.uid, revision) / SR_FILE for revision in range(claim.revision - 1, 0, -1))
+        files = [self._spool.instance(claim.uid, digest) for digest in claim.digests]
+        purged = claim.films and claim.films.examined and not any(file.exists() for file in files)
         return JobRequest(
-            instances=[self._spool.instance(claim.uid, digest) for digest in claim.digests],
+            instances=files,
             series_number=self._settings.results.series_number + 10 * (claim.revision - 1),
             revision=claim.revision,
             predecessor=next((path.read_bytes() for path in earlier if path.exists()), None),
+            priors=priors,
+            priors_problem=priors_problem,
+            record=self._past.record(claim.films) if claim.films and purged else None,
         )

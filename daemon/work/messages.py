@@ -1,9 +1,21 @@
 """What passes between the node and a worker. Importing it loads no torch."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from chestnode.pipelines.findings import Findings
+
+UNREADABLE = "An earlier study could not be read"
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A study that may be an earlier one of the same patient: its record, or else its files. The job decides."""
+
+    study_uid: str
+    record: Path | None = None
+    instances: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -14,6 +26,19 @@ class JobRequest:
     revision: int = 1
     predecessor: bytes | None = None
     """The SR that this revision supersedes."""
+    priors: Sequence[Prior] = ()
+    priors_problem: str | None = None
+    """Why there may be more priors than these, as the start of a sentence."""
+    record: Path | None = None
+    """The study's own record, to report from if its files have been purged."""
+
+
+@dataclass(frozen=True)
+class Remembered:
+    content: bytes
+    film_digest: str
+    series_uid: str
+    sop_uid: str
 
 
 @dataclass(frozen=True)
@@ -22,3 +47,8 @@ class JobResult:
     files: dict[str, bytes]
     fingerprint: str
     """Equal for two runs that found the same about the same patient."""
+    records: dict[str, Remembered | None] = field(default_factory=dict)
+    """By Study Instance UID: this study's, and those of priors that were examined or scored again. None stands for a
+    study with no film that can be judged."""
+    compared: dict[str, str] = field(default_factory=dict)
+    """The film digest of each prior that the findings rest on."""

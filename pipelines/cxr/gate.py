@@ -56,11 +56,14 @@ def edge_contact(lungs: Labels) -> float:
     return float(max(shares))
 
 
-def check_lungs(lungs: Labels) -> list[str]:
-    """Refuse lungs that are missing or cut off, and return warnings about the others."""
+def check_lungs(lungs: Labels) -> None:
+    """Refuse lungs that are missing or cut off."""
     if any(np.mean(lungs == side) < SMALLEST_LUNG for side in SIDES.values()):
         raise Refusal(Reason.LUNGS_NOT_FOUND, "Two lungs could not be outlined on the film.")
-    contact = edge_contact(lungs)
-    if contact > CUT_OFF:
+    if edge_contact(lungs) > CUT_OFF:
         raise Refusal(*_CUT_OFF)
-    return ["A lung touches the edge of the film, so a small part may be unseen."] if contact > TOUCHING else []
+
+
+def edge_warnings(lungs: Labels) -> list[str]:
+    touching = edge_contact(lungs) > TOUCHING
+    return ["A lung touches the edge of the film, so a small part may be unseen."] if touching else []

@@ -4,13 +4,12 @@ import numpy as np
 from scipy import ndimage
 from torch import nn
 
-from chestnode.pipelines.arrays import SIDES, Floats, Labels, Mask
+from chestnode.pipelines.arrays import LEVELS, SIDES, Floats, Labels, Mask
 from chestnode.pipelines.components import extent, main_parts
 from chestnode.pipelines.cxr.canvas import SIZE, network_input, resized
 from chestnode.pipelines.networks.runtime import predict
 
 INPUT_SIZE = 224
-LEVELS = ("upper", "middle", "lower")
 
 
 def segment_lungs(network: nn.Module, canvas: Floats) -> Labels:

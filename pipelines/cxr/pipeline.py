@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, time
+from datetime import datetime
 from functools import partial
 
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from chestnode.pipelines.arrays import SIDES, Floats, Labels
+from chestnode.pipelines.arrays import SIDES, Floats
 from chestnode.pipelines.cxr.canvas import to_canvas
+from chestnode.pipelines.cxr.course import Course, Earlier, follow
 from chestnode.pipelines.cxr.detection import detect
-from chestnode.pipelines.cxr.gate import check_film, check_lungs, check_view
+from chestnode.pipelines.cxr.gate import check_film, check_lungs, check_view, edge_warnings
 from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
-from chestnode.pipelines.findings import CxrFindings, FilmLung, Findings, Pneumonia, Zone, unmeasured
+from chestnode.pipelines.cxr.record import Record, as_canvas, quantised
+from chestnode.pipelines.cxr.technique import view_of
+from chestnode.pipelines.findings import CxrFindings, FilmLung, Findings, Pneumonia, Zone
 from chestnode.pipelines.imaging.instances import Instance, acquired, code, number, numbers, text
-from chestnode.pipelines.imaging.radiograph import Radiograph, read_radiograph
+from chestnode.pipelines.imaging.patients import has_clock
+from chestnode.pipelines.imaging.radiograph import orientation_of, read_radiograph
 from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_chest, says_other_part
 from chestnode.pipelines.networks.architectures import FilmPneumonia
 from chestnode.pipelines.networks.models import Models
@@ -27,17 +31,27 @@ BORDERLINE = 0.05
 @dataclass(frozen=True, eq=False)
 class CxrAnalysis:
     findings: Findings
-    radiograph: Radiograph
-    lungs: Labels
+    record: Record
+    pixels: Floats
+    """The film upright, at the best resolution there is."""
     heat: Floats
-    """Both on the canvas."""
+    """On the canvas."""
+    course: Course
 
 
-def analyse_films(films: Sequence[Instance], models: Models) -> CxrAnalysis:
-    """Analyse the latest film that passes the gate."""
-    latest_first = sorted(films, key=_order, reverse=True)
-    candidates = (partial(_analyse, film, len(films), models) for film in latest_first)
+def choose_film(films: Sequence[Instance], models: Models) -> tuple[Record, Floats]:
+    """Score the latest film that passes the gate. Also returns its pixels."""
+    candidates = (partial(_admit, film, models) for film in sorted(films, key=_order, reverse=True))
     return first_admitted(candidates, chest_expected=any(says_chest(film.header) for film in films))
+
+
+def analyse_films(films: Sequence[Instance], models: Models, earlier: Earlier) -> CxrAnalysis:
+    return _report(*choose_film(films, models), len(films), models, earlier)
+
+
+def analyse_record(record: Record, models: Models, earlier: Earlier) -> CxrAnalysis:
+    """Report on a film whose original is gone."""
+    return _report(record.under(models), record.canvas, 1, models, earlier)
 
 
 def _order(film: Instance) -> tuple[object, ...]:
@@ -48,47 +62,58 @@ def _order(film: Instance) -> tuple[object, ...]:
     return primary, acquired(header) or datetime.min, image_type.startswith("ORIGINAL"), series, image, film.uid
 
 
-def _analyse(film: Instance, film_count: int, models: Models) -> CxrAnalysis:
+def _admit(film: Instance, models: Models) -> tuple[Record, Floats]:
     if says_other_part(film.header, ["BodyPartExamined"]) and not says_chest(film.header):
         raise Refusal(Reason.NOT_CHEST, "The film's header names another part of the body.")
-    radiograph = read_radiograph(film)
-    canvas = to_canvas(radiograph.pixels)
+    pixels = read_radiograph(film).pixels
+    canvas = as_canvas(quantised(to_canvas(pixels)))
     check_film(models["cxr-gate"], canvas)
     check_view(film.header)
     check_adult(film.header)
     lungs = segment_lungs(models["cxr-lungs"], canvas)
-    warnings = check_lungs(lungs) + header_warnings(film.header)
-    network = models["cxr-pneumonia"]
-    assert isinstance(network, FilmPneumonia)
-    detection = detect(network, canvas, lungs)
+    check_lungs(lungs)
+    return Record.scored(film.header_bytes(), film.header, canvas, lungs, models), pixels
+
+
+def _report(record: Record, pixels: Floats, film_count: int, models: Models, earlier: Earlier) -> CxrAnalysis:
+    header, lungs = record.header, record.lungs
+    warnings = edge_warnings(lungs) + header_warnings(header)
+    detection = detect(models.get("cxr-pneumonia", FilmPneumonia), record.canvas, lungs)
     if round(abs(detection.probability - detection.threshold), 2) <= BORDERLINE:
         warnings.append("The probability is close to the threshold, so the verdict could go either way.")
-    outline = radiograph.orientation.outline
+    course, outline = follow(record, earlier, models), orientation_of(header).outline
+    zones = zip(split_zones(lungs).items(), record.scores.zones, strict=True)
     cxr = CxrFindings(
         pneumonia=Pneumonia(
             probability=detection.probability, threshold=detection.threshold, positive=detection.positive
         ),
+        severity=record.scores.total,
         lungs={name: FilmLung(outline=outline(lungs == side)) for name, side in SIDES.items()},
-        zones={name: Zone(outline=outline(zone)) for name, zone in split_zones(lungs).items()},
+        zones={name: Zone(severity=severity, outline=outline(zone)) for (name, zone), severity in zones},
+        progression=course.progression,
+        since_first=course.since_first,
+        course=course.curve,
     )
+    withheld = {"cxr.progression": course.withheld} if course.withheld else {}
+    if not course.since_first:
+        withheld["cxr.since_first"] = "The episode has no film before the prior."
     findings = Findings(
-        study_instance_uid=text(film.header, "StudyInstanceUID"),
+        study_instance_uid=record.study_uid,
         status="analysed",
-        source_sop_instance_uids=[film.uid],
-        source=_described(film.header, film_count),
-        warnings=warnings,
+        source_sop_instance_uids=[record.sop_uid],
+        source=_described(header, film_count),
+        warnings=[*warnings, *course.warnings],
         models=models.versions("cxr"),
-        withheld=unmeasured("cxr", cxr),
+        withheld=withheld,
         cxr=cxr,
     )
-    return CxrAnalysis(findings, radiograph, lungs, detection.heat)
+    return CxrAnalysis(findings, record, pixels, detection.heat, course)
 
 
 def _described(header: Dataset, film_count: int) -> str:
-    view, taken = code(header, "ViewPosition"), acquired(header)
-    parts = [f"{view if view in ('AP', 'PA') else 'Frontal'} film"]
+    taken, parts = acquired(header), [f"{view_of(header) or 'Frontal'} film"]
     for name, keyword in (("series", "SeriesNumber"), ("image", "InstanceNumber")):
         parts += [f"{name} {value:.0f}" for value in numbers(header, keyword)]
-    if taken and taken.time() != time.min:
+    if taken and has_clock(taken):
         parts.append(f"taken at {taken:%H:%M}")
     return ", ".join(parts) + (f": the latest complete frontal of {film_count} images" if film_count > 1 else "")

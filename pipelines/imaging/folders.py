@@ -3,17 +3,35 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from pydicom.errors import InvalidDicomError
 
-from chestnode.pipelines.imaging.instances import Instance, is_uid, text
+from chestnode.pipelines.imaging.instances import Instance, Kind, acquired, is_uid, text
+from chestnode.pipelines.imaging.patients import Patient
+
+
+@dataclass
+class FoundStudy:
+    paths: dict[str, Path] = field(default_factory=dict)
+    """By SOP Instance UID, so that a second copy of an instance counts once."""
+    patient: Patient | None = None
+    earliest: datetime = datetime.max
+    latest: datetime = datetime.min
+    """These three are of its dated films."""
+
+    def add(self, instance: Instance) -> None:
+        self.paths.setdefault(instance.uid, instance.path)
+        if instance.kind is Kind.FILM and (taken := acquired(instance.header)):
+            self.patient = Patient.of(instance.header)
+            self.earliest, self.latest = min(self.earliest, taken), max(self.latest, taken)
 
 
 @dataclass
 class Found:
-    studies: dict[str, dict[str, Path]] = field(default_factory=lambda: defaultdict(dict))
-    """Paths by Study and SOP Instance UID, so that a second copy of an instance counts once."""
+    studies: dict[str, FoundStudy] = field(default_factory=lambda: defaultdict(FoundStudy))
+    """By Study Instance UID."""
     strays: list[Path] = field(default_factory=list)
     """Files that are not DICOM, or belong to no study."""
     damaged: dict[Path, str] = field(default_factory=dict)
@@ -35,7 +53,7 @@ def find_studies(files: Iterable[Path]) -> Found:
             found.damaged[path] = getattr(error, "strerror", None) or "Its header is damaged"
         else:
             if is_uid(study_uid) and is_uid(sop_uid):
-                found.studies[study_uid].setdefault(sop_uid, path)
+                found.studies[study_uid].add(instance)
             elif study_uid or sop_uid:
                 found.damaged[path] = "Its Study or SOP Instance UID is missing or invalid"
             else:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,10 @@ TRANSFER_SYNTAXES = (
 MANUFACTURER = "chestnode"
 """Marks our own results, which are never input, even if a PACS changes their modality or UIDs."""
 
+EARLIEST_YEAR = 1950
+"""An earlier date of acquisition is a placeholder, such as 19000101."""
+_TIME_LEVELS = ("Acquisition", "Content", "Series", "Study")
+
 MAX_PIXELS_PER_FRAME = 100_000_000
 MAX_VOXELS = 2_500_000_000
 
@@ -49,6 +53,7 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
+FILM_MODALITIES = ("CR", "DX")
 IMAGE_CLASSES = {
     uid.ComputedRadiographyImageStorage: Kind.FILM,
     uid.DigitalXRayImageStorageForPresentation: Kind.FILM,
@@ -63,7 +68,7 @@ def kind_of(header: Dataset) -> Kind:
     if text(header, "Manufacturer") == MANUFACTURER:
         return Kind.OTHER
     sop_class = uid.UID(text(header, "SOPClassUID"))
-    if sop_class == uid.SecondaryCaptureImageStorage and code(header, "Modality") in ("CR", "DX"):
+    if sop_class == uid.SecondaryCaptureImageStorage and code(header, "Modality") in FILM_MODALITIES:
         return Kind.FILM
     return IMAGE_CLASSES.get(sop_class, Kind.OTHER)
 
@@ -119,13 +124,19 @@ def parse_time(value: str) -> time | None:
 
 
 def acquired(header: Dataset) -> datetime | None:
-    """From the most specific attributes that say when."""
+    """From the most specific attributes that say when. Midnight stands for a date without a time."""
     stamp = re.split(r"[+-]", text(header, "AcquisitionDateTime"))[0]
-    levels = ("Acquisition", "Content", "Series", "Study")
-    days = map(parse_date, [stamp[:8], *(text(header, f"{level}Date") for level in levels)])
-    clocks = map(parse_time, [stamp[8:], *(text(header, f"{level}Time") for level in levels)])
-    day = next(filter(None, days), None)
-    return datetime.combine(day, next(filter(None, clocks), time.min)) if day else None
+    stated = [(stamp[:8], stamp[8:]), *((text(header, f"{n}Date"), text(header, f"{n}Time")) for n in _TIME_LEVELS)]
+    levels = [(parse_date(day), parse_time(clock)) for day, clock in stated]
+    levels = [(day, clock) for day, clock in levels if day is None or day.year >= EARLIEST_YEAR]
+    day, own_clock = next((level for level in levels if level[0]), (None, None))
+    if day is None:
+        return None
+    clock = next((clock for other_day, clock in levels if clock and other_day in (day, None)), time.min)
+    moment = datetime.combine(day, clock)
+    # A study that began before midnight may date itself, and give only the time of an image from after it.
+    past_midnight = own_clock and datetime.combine(day, own_clock) - moment > timedelta(hours=12) and day < date.max
+    return moment + timedelta(1) if past_midnight else moment
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +159,14 @@ class Instance:
     @property
     def frame_count(self) -> int:
         return max(int(number(self.header, "NumberOfFrames", 1)), 1)
+
+    def header_bytes(self) -> bytes:
+        """The file up to its pixels, which reads as this header again."""
+        with self.path.open("rb") as file:
+            pydicom.dcmread(file, stop_before_pixels=True)
+            length = file.tell()
+            file.seek(0)
+            return file.read(length)
 
     def frames(self) -> NDArray[Any]:
         """Stored values, as (frame, row, column). Grey that was stored as colour is grey again."""

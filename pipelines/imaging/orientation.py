@@ -22,6 +22,12 @@ class Orientation:
     rows_reversed: bool = False
     columns_reversed: bool = False
 
+    @property
+    def aspect(self) -> float:
+        """The upright image's height over its width."""
+        rows, columns = self.stored_shape
+        return columns / rows if self.transposed else rows / columns
+
     def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
         image = stored.T if self.transposed else stored
         return image[:: -1 if self.rows_reversed else 1, :: -1 if self.columns_reversed else 1]

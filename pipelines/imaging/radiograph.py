@@ -20,7 +20,6 @@ FEWEST_GREYS = 16
 
 @dataclass(frozen=True, eq=False)
 class Radiograph:
-    instance: Instance
     pixels: Floats
     """0 to 1, bone bright, head up, the patient's right on the left."""
     orientation: Orientation
@@ -34,8 +33,8 @@ def read_radiograph(instance: Instance) -> Radiograph:
     stored = instance.frames()[0]
     if min(stored.shape) < FEWEST_PIXELS:
         raise Refusal(Reason.TOO_SMALL, "The image is too small to judge. Send the film at its full size.")
-    orientation = _orientation(header, (stored.shape[0], stored.shape[1]))
-    return Radiograph(instance, np.ascontiguousarray(orientation.upright(_displayed(stored, header))), orientation)
+    orientation = orientation_of(header)
+    return Radiograph(np.ascontiguousarray(orientation.upright(_displayed(stored, header))), orientation)
 
 
 def _displayed(stored: NDArray[Any], header: Dataset) -> Floats:
@@ -81,8 +80,9 @@ def _looked_up(values: Table, header: Dataset, keyword: str) -> Table | None:
     return np.array(data, np.float64, ndmin=1).take(np.rint(values - descriptor[1]).astype(int), mode="clip")
 
 
-def _orientation(header: Dataset, shape: tuple[int, int]) -> Orientation:
+def orientation_of(header: Dataset) -> Orientation:
     """From Patient Orientation. Without it the standard display, L\\F, is assumed."""
+    shape = int(header.Rows), int(header.Columns)
     match [direction.strip()[:1] for direction in code(header, "PatientOrientation").split("\\")]:
         case ["L" | "R" as across, "H" | "F" as down]:
             return Orientation(shape, False, down == "H", across == "R")

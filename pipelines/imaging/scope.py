@@ -56,7 +56,9 @@ def check_one_patient(headers: list[Dataset]) -> None:
 
 def header_warnings(header: Dataset) -> list[str]:
     warnings = []
-    if "YES" in (code(header, "QualityControlSubject"), code(header, "QualityControlImage")):
+    if "SIMULATED" in code(header, "ImageType"):
+        warnings.append("This image is simulated. It does not show a patient's real state.")
+    elif "YES" in (code(header, "QualityControlSubject"), code(header, "QualityControlImage")):
         warnings.append("This is a phantom or a test image, not a patient.")
     if age_years(header) is None:
         warnings.append("The header gives no age. The models are for adults only.")

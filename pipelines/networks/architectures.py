@@ -1,7 +1,6 @@
 """The networks. Thresholds and calibration are buffers, so that they share a file and a checksum with the weights."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 
 import torch
 from monai.networks.nets import UNet
@@ -11,6 +10,8 @@ from torchvision.models import densenet121, resnet18
 from torchvision.ops import Conv2dNormActivation
 
 FILM_KINDS = ("frontal", "lateral", "child", "not_chest", "cut_off", "turned", "negative")
+FEATURES = 1024
+"""The channels of DenseNet-121's last maps."""
 
 
 def _resnet18_trunk() -> nn.Sequential:
@@ -66,7 +67,17 @@ class FilmLungs(nn.Module):
         return logits
 
 
-class FilmPneumonia(nn.Module):
+class _FilmDenseNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.backbone = densenet121().features
+
+    def forward(self, films: Tensor) -> Tensor:
+        """The last feature maps."""
+        return F.relu(self.backbone(_as_rgb(films)))
+
+
+class FilmPneumonia(_FilmDenseNet):
     """DenseNet-121 that scores each cell of its last feature map, and pools the cells that lie on lung."""
 
     CLEAR_LOGIT = -3.0
@@ -77,14 +88,9 @@ class FilmPneumonia(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.backbone = densenet121().features
-        self.head = nn.Conv2d(1024, 1, 1, bias=False)
+        self.head = nn.Conv2d(FEATURES, 1, 1, bias=False)
         self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
         self.register_buffer("threshold", torch.tensor(0.5))
-
-    def forward(self, films: Tensor) -> Tensor:
-        """The last feature maps, which every head shares."""
-        return F.relu(self.backbone(_as_rgb(films)))
 
     def cells(self, features: Tensor) -> Tensor:
         logits: Tensor = self.head(features).float() + self.CLEAR_LOGIT
@@ -100,16 +106,36 @@ class FilmPneumonia(nn.Module):
         return torch.sigmoid(self.calibration[0] * logit + self.calibration[1])
 
 
-def _slice_unet(inputs: int, outputs: int, channels: tuple[int, ...]) -> nn.Module:
+def zone_cover(zones: Tensor, maps: Tensor) -> Tensor:
+    """How much of each cell of the feature maps each zone covers."""
+    return F.adaptive_avg_pool2d(zones, (maps.shape[2], maps.shape[3]))
+
+
+def pooled(maps: Tensor, cover: Tensor) -> Tensor:
+    """The mean features of each region, as (film, region, feature)."""
+    weights = cover.flatten(2) + 1e-6
+    return weights / weights.sum(2, keepdim=True) @ maps.flatten(2).transpose(1, 2)
+
+
+class FilmSeverity(_FilmDenseNet):
+    """DenseNet-121 with one head, which scores each zone from the features pooled over it."""
+
+    normal: Tensor
+    worst_distance: Tensor
+    """The ends of the profile's scale: the mean features of normal films, and how far the worst films are from them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.head = nn.Linear(FEATURES, 1)
+        self.register_buffer("normal", torch.ones(FEATURES))
+        self.register_buffer("worst_distance", torch.tensor(1.0))
+
+    def severities(self, maps: Tensor, cover: Tensor) -> Tensor:
+        """From a little under 0 to a little over 3, so that both ends of the scale can be reached."""
+        return 3.4 * torch.sigmoid(self.head(pooled(maps, cover))[..., 0]) - 0.2
+
+
+def slice_unet(inputs: int, outputs: int, channels: tuple[int, ...]) -> nn.Module:
     """MONAI's UNet ends in a ReLU as wide as its output. That starves one or three channels, so it gets eight."""
     unet = UNet(2, inputs, 8, channels, (2,) * (len(channels) - 1), num_res_units=2, norm="batch", act="relu")
     return nn.Sequential(unet, nn.Conv2d(8, outputs, 1))
-
-
-ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
-    "cxr-gate": FilmGate,
-    "cxr-lungs": FilmLungs,
-    "cxr-pneumonia": FilmPneumonia,
-    "ct-lungs": lambda: _slice_unet(5, 3, (16, 32, 64, 96, 128)),
-    "ct-lesions": lambda: _slice_unet(6, 1, (32, 48, 64, 96)),
-}

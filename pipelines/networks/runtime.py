@@ -4,7 +4,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from chestnode.pipelines.networks.architectures import ARCHITECTURES
+from chestnode.pipelines.networks.catalogue import ARCHITECTURES
 
 BATCH = 8
 

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 def uniform(batch: Tensor, low: float, high: float) -> Tensor:
     """One draw per image, shaped to broadcast over the batch."""
-    return torch.empty(len(batch), 1, 1, 1).uniform_(low, high)
+    return batch.new_empty(len(batch), 1, 1, 1).uniform_(low, high)
 
 
 def chance(batch: Tensor, probability: float) -> Tensor:
@@ -18,7 +18,8 @@ def chance(batch: Tensor, probability: float) -> Tensor:
 
 def smooth_noise(batch: Tensor, cells: int, channels: int = 1) -> Tensor:
     """A field of about unit variance with this many bumps across the image."""
-    return F.interpolate(torch.randn(len(batch), channels, cells, cells), batch.shape[2:], mode="bicubic")
+    bumps = batch.new_empty(len(batch), channels, cells, cells).normal_()
+    return F.interpolate(bumps, batch.shape[2:], mode="bicubic")
 
 
 def warped(
@@ -26,9 +27,9 @@ def warped(
 ) -> Tensor:
     """Turn, zoom, stretch, shift and bend all channels alike. A zoom over 1 shows padding of 0."""
     angle = uniform(batch, -degrees, degrees).flatten() * math.pi / 180
-    scale = (uniform(batch, *zoom) * torch.empty(len(batch), 2, 1, 1).uniform_(0.92, 1.08))[..., 0]
+    scale = (uniform(batch, *zoom) * batch.new_empty(len(batch), 2, 1, 1).uniform_(0.92, 1.08))[..., 0]
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-    offset = torch.empty(len(batch), 2, 1).uniform_(-shift, shift)
+    offset = batch.new_empty(len(batch), 2, 1).uniform_(-shift, shift)
     grid = F.affine_grid(torch.cat([turn * scale, offset], 2), [len(batch), 1, size, size], align_corners=False)
     if bend:
         grid = grid + bend * smooth_noise(grid.permute(0, 3, 1, 2), 4, 2).permute(0, 2, 3, 1)
@@ -72,9 +73,11 @@ def rescanned(hu: Tensor) -> Tensor:
     return hu + torch.randn_like(hu) * uniform(hu, -10, 35).clamp(min=0)
 
 
-def clouded(images: Tensor, lungs: Tensor, dense: Tensor, probability: float, cells: int = 6) -> Tensor:
+def clouded(
+    images: Tensor, lungs: Tensor, dense: Tensor, probability: float, cells: int = 6, grain: Tensor | float = 0.3
+) -> Tensor:
     """Fade random patches of the lungs towards a dense value, as consolidation does."""
-    patches = smooth_noise(images, cells) + 0.3 * smooth_noise(images, 4 * cells) + uniform(images, -1.2, 0.8)
+    patches = smooth_noise(images, cells) + grain * smooth_noise(images, 4 * cells) + uniform(images, -1.2, 0.8)
     strength = (2 * patches).clamp(0, 1) * uniform(images, 0.4, 1.2).clamp(max=1) * chance(images, probability)
     return images + strength * lungs * (dense - images).clamp(min=0)
 

@@ -8,7 +8,9 @@ from chestnode.pipelines.training.recipes.ct_lungs import CtLungs
 from chestnode.pipelines.training.recipes.cxr_gate import CxrGate
 from chestnode.pipelines.training.recipes.cxr_lungs import CxrLungs
 from chestnode.pipelines.training.recipes.cxr_pneumonia import CxrPneumonia
+from chestnode.pipelines.training.recipes.cxr_progression import CxrProgression
+from chestnode.pipelines.training.recipes.cxr_severity import CxrSeverity
 
 RECIPES: dict[str, type[Recipe[Any, Any]]] = {
-    recipe.name: recipe for recipe in (CxrLungs, CxrGate, CxrPneumonia, CtLungs, CtLesions)
+    recipe.name: recipe for recipe in (CxrLungs, CxrGate, CxrPneumonia, CxrSeverity, CxrProgression, CtLungs, CtLesions)
 }

@@ -8,7 +8,7 @@ from typing import Any
 from chestnode.pipelines.networks.runtime import restore
 from chestnode.pipelines.training.figures import RESAMPLES, Figure
 from chestnode.pipelines.training.recipe import Recipe
-from chestnode.pipelines.training.train import FOLDS, fold_registry, partition
+from chestnode.pipelines.training.train import FOLDS, partition
 
 Tracker = Callable[[Sequence[Any], str], Iterable[Any]]
 """Shows progress through a labelled sequence."""
@@ -17,9 +17,10 @@ Tracker = Callable[[Sequence[Any], str], Iterable[Any]]
 def held_out(recipe: Recipe[Any, Any], folds: Sequence[int | None], track: Tracker) -> list[Figure]:
     outcomes = []
     for fold in folds:
-        network = restore(recipe.name, fold_registry(recipe.registry, fold).read(recipe.name))
+        network = restore(recipe.name, recipe.registry.fold(fold).read(recipe.name))
         cases = track(partition(recipe, fold)[2], "Test split" if fold is None else f"Fold {fold}")
-        outcomes += [recipe.observe(network, case) for case in cases]
+        stages = recipe.in_fold(fold)
+        outcomes += [stages.observe(network, case) for case in cases]
     return recipe.figures(outcomes)
 
 
@@ -27,7 +28,7 @@ def evaluate(recipe: Recipe[Any, Any], track: Tracker) -> str:
     """Write the card, record whether the model may be used, and return the card. Folds count if all were trained."""
     registry = recipe.registry
     tables = {"The stored weights, on the test split": held_out(recipe, [None], track)}
-    if all(recipe.name in fold_registry(registry, fold).entries() for fold in range(FOLDS)):
+    if all(recipe.name in registry.fold(fold).entries() for fold in range(FOLDS)):
         tables[f"The recipe, in {FOLDS}-fold cross-validation by patient"] = held_out(recipe, range(FOLDS), track)
     proven = all(figures[0].beats_baseline for figures in tables.values())
     registry.judge(recipe.name, beats_baseline=proven)

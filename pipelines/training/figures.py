@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
+from scipy.stats import pearsonr, rankdata
 
 from chestnode.pipelines.arrays import Mask
 
@@ -37,6 +37,15 @@ class Figure:
 
 def mean(rows: NDArray[np.float64]) -> float:
     return float(rows[:, 0].mean())
+
+
+def middle(rows: NDArray[np.float64]) -> float:
+    return float(np.median(rows[:, 0]))
+
+
+def correlation(rows: NDArray[np.float64]) -> float:
+    """Pearson's r of rows of two values. Values that never vary tell nothing, which is 0."""
+    return float(pearsonr(*rows.T).statistic) if np.ptp(rows, 0).all() else 0.0
 
 
 def weighted_mean(rows: NDArray[np.float64]) -> float:

@@ -30,19 +30,33 @@ class Film:
     has_mask: bool
     extent: float | None
     brixia: tuple[int, ...] | None
+    brixia_junior: tuple[int, ...] | None
+    """A second reader's zones."""
+    visit: int | None
+    """The film's place in its patient's series. Films of one day share it."""
+    day: float | None
     boxes: tuple[tuple[float, ...], ...]
     """x, y, width and height, as shares of the image."""
     trainable: bool
     """False where the licence forbids derivatives. Such a film is only ever measured."""
 
+    @property
+    def _image(self) -> Path:
+        return self.folder / "images" / f"{self.id}.jpg"
+
     @cached_property
     def _grey(self) -> Labels:
-        pixels = np.asarray(Image.open(self.folder / "images" / f"{self.id}.jpg").convert("L"), np.float32)
+        pixels = np.asarray(Image.open(self._image).convert("L"), np.float32)
         return to_canvas(pixels).round().astype(np.uint8)
 
     @property
     def canvas(self) -> Floats:
         return np.divide(self._grey, 255, dtype=np.float32)
+
+    @cached_property
+    def aspect(self) -> float:
+        with Image.open(self._image) as image:
+            return image.height / image.width
 
     @cached_property
     def lungs(self) -> Labels:
@@ -79,6 +93,9 @@ def _film(folder: Path, row: dict[str, str]) -> Film:
         has_mask=choice(row, "has_mask", ("0", "1")) == "1",
         extent=float(row["extent"]) if row["extent"] else None,
         brixia=tuple(int(row[column]) for column in BRIXIA_COLUMNS) if row["brixia"] else None,
+        brixia_junior=tuple(map(int, row.get("brixia_reader2", "").split())) or None,
+        visit=int(row["visit"]) if row.get("visit") else None,
+        day=float(row["day"]) if row.get("day") else None,
         boxes=tuple(tuple(map(float, box.split())) for box in row["opacity_boxes"].split(";") if box),
         trainable="-ND" not in row["licence"].upper(),
     )

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from chestnode.pipelines.networks.runtime import channels_last
 
 CHECKPOINT_STEPS = 50
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+"""Where a network is while it learns, and so where a loss must put its batch."""
 
 Loss = Callable[[np.random.Generator], Tensor]
 """Draws a batch and returns its loss."""
@@ -41,12 +43,13 @@ def freeze(backbone: nn.Module, up_to: str) -> None:
 
 def fast_precision() -> torch.autocast:
     """bfloat16 where the processor has it: twice as fast there, and far slower elsewhere."""
-    return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+    native = torch.cuda.is_bf16_supported(False) if DEVICE.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=native)
 
 
 def optimise(network: nn.Module, loss: Loss, run: Run, learning_rate: float) -> None:
     """AdamW on a one-cycle schedule. Each step has its own seed, so a resumed run equals an unbroken one."""
-    channels_last(network).train()
+    channels_last(network).to(DEVICE).train()
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
             module.eval()
@@ -54,7 +57,7 @@ def optimise(network: nn.Module, loss: Loss, run: Run, learning_rate: float) -> 
     optimiser = torch.optim.AdamW(parameters, learning_rate, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, run.steps, pct_start=0.15)
     if run.checkpoint.exists():
-        saved = torch.load(run.checkpoint, weights_only=True)
+        saved = torch.load(run.checkpoint, "cpu", weights_only=True)
         network.load_state_dict(saved["network"])
         optimiser.load_state_dict(saved["optimiser"])
         schedule.load_state_dict(saved["schedule"])
@@ -75,4 +78,4 @@ def optimise(network: nn.Module, loss: Loss, run: Run, learning_rate: float) -> 
             partial.replace(run.checkpoint)
         run.on_step(step, value.item())
     run.checkpoint.unlink(missing_ok=True)
-    network.eval()
+    network.cpu().eval()

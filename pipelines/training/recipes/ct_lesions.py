@@ -15,10 +15,10 @@ from chestnode.pipelines.ct.grid import CONTEXT, in_context, scaled
 from chestnode.pipelines.ct.lesions import segment_lesions
 from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.imaging.volume import AIR_HU
-from chestnode.pipelines.networks.architectures import ARCHITECTURES
+from chestnode.pipelines.networks.catalogue import ARCHITECTURES
 from chestnode.pipelines.training import augment, credits
 from chestnode.pipelines.training.figures import Figure, dice, measure, weighted_mean
-from chestnode.pipelines.training.loop import Run, fast_precision, optimise
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, optimise
 from chestnode.pipelines.training.recipe import Description, Recipe, draw
 from chestnode.pipelines.training.scans import Scan, read_scans
 
@@ -109,7 +109,7 @@ class CtLesions(Recipe[Scan, Readings]):
         def loss(generator: np.random.Generator) -> Tensor:
             drawn = draw(generator, groups, BATCH)
             batch = torch.stack([sample(scan, voxels[generator.integers(len(voxels))]) for scan, voxels in drawn])
-            batch = augment.warped(augment.mirrored(batch), PATCH, degrees=25, zoom=(0.52, 0.8), shift=0.25)
+            batch = augment.warped(augment.mirrored(batch.to(DEVICE)), PATCH, degrees=25, zoom=(0.52, 0.8), shift=0.25)
             above_air, lung, lesions = batch.split([len(CONTEXT), 1, 1], 1)
             above_air = torch.where(augment.chance(batch, 0.5), above_air.flip(1), above_air)
             # The outlined lesions are mostly ground glass, so dense ones are added.

@@ -14,10 +14,10 @@ from chestnode.pipelines.components import main_parts
 from chestnode.pipelines.ct.grid import CONTEXT, in_context, scaled
 from chestnode.pipelines.ct.lungs import SMALLEST_PART, segment_lungs
 from chestnode.pipelines.imaging.volume import AIR_HU
-from chestnode.pipelines.networks.architectures import ARCHITECTURES
+from chestnode.pipelines.networks.catalogue import ARCHITECTURES
 from chestnode.pipelines.training import augment, credits
 from chestnode.pipelines.training.figures import Figure, dice, measure
-from chestnode.pipelines.training.loop import Run, fast_precision, optimise
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, optimise
 from chestnode.pipelines.training.recipe import Description, Recipe, draw
 from chestnode.pipelines.training.scans import Scan, read_scans
 
@@ -87,7 +87,7 @@ class CtLungs(Recipe[Scan, Overlap]):
 
         def loss(generator: np.random.Generator) -> Tensor:
             batch = torch.stack([sample(scan, generator) for scan in draw(generator, groups, BATCH)])
-            batch = augment.warped(batch, PATCH, degrees=20, zoom=(0.6, 0.9), shift=0.15)
+            batch = augment.warped(batch.to(DEVICE), PATCH, degrees=20, zoom=(0.6, 0.9), shift=0.15)
             above_air, sides = batch.split([len(CONTEXT), 2], 1)
             images = scaled(augment.rescanned(above_air + AIR_HU))
             with fast_precision():

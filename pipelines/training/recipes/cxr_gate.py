@@ -19,7 +19,7 @@ from chestnode.pipelines.refusal import Refusal
 from chestnode.pipelines.training import augment, credits
 from chestnode.pipelines.training.figures import Figure, Observation, auc, measure
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import Run, fast_precision, freeze, optimise, start_from_imagenet
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
 from chestnode.pipelines.training.recipe import Description, Recipe, draw
 
 BATCH = 24
@@ -110,12 +110,12 @@ class CxrGate(Recipe[Film, Verdict]):
 
         def loss(generator: np.random.Generator) -> Tensor:
             drawn = draw(generator, groups, BATCH)
-            films = augment.mirrored(torch.cat([sample(film, kind, generator) for film, kind in drawn]))
+            films = augment.mirrored(torch.cat([sample(film, kind, generator) for film, kind in drawn]).to(DEVICE))
             batch = torch.cat([films, torch.ones_like(films)], 1)
             films, inside = augment.warped(batch, INPUT_SIZE, degrees=10, zoom=(0.9, 1.2), shift=0.06).split(1, 1)
             with fast_precision():
                 logits = network(standardised(augment.reprocessed(augment.framed(augment.retoned(films), inside))))
-            kinds = torch.tensor([FILM_KINDS.index(kind) for _, kind in drawn])
+            kinds = torch.tensor([FILM_KINDS.index(kind) for _, kind in drawn], device=DEVICE)
             return F.cross_entropy(logits.float(), kinds, label_smoothing=0.02)
 
         optimise(network, loss, run, 2e-3)

@@ -17,7 +17,7 @@ from chestnode.pipelines.networks.architectures import FilmLungs
 from chestnode.pipelines.training import augment, credits
 from chestnode.pipelines.training.figures import Figure, dice, measure
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import Run, fast_precision, freeze, optimise, start_from_imagenet
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
 from chestnode.pipelines.training.recipe import Description, Recipe, draw
 
 BATCH = 12
@@ -73,7 +73,7 @@ class CxrLungs(Recipe[Film, Overlap]):
         network = FilmLungs()
         start_from_imagenet(network.backbone, "resnet18.a1_in1k")
         freeze(network.backbone, up_to="layer1")
-        samples = [_layers(film) for film in train]
+        samples = [_layers(film).to(DEVICE) for film in train]
         criterion = DiceCELoss(softmax=True, include_background=False)
 
         def loss(generator: np.random.Generator) -> Tensor:

@@ -14,13 +14,14 @@ from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import Floats, Labels
 from chestnode.pipelines.cxr.canvas import standardised
-from chestnode.pipelines.cxr.detection import INPUT_SIZE, cropped, detect, surroundings
+from chestnode.pipelines.cxr.crop import cropped, surroundings
+from chestnode.pipelines.cxr.detection import INPUT_SIZE, detect
 from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
 from chestnode.pipelines.networks.architectures import FilmPneumonia
 from chestnode.pipelines.training import augment, credits
 from chestnode.pipelines.training.figures import Figure, auc, measure
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import Run, fast_precision, freeze, optimise, start_from_imagenet
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
 from chestnode.pipelines.training.recipe import Description, Recipe, draw
 from chestnode.weights.registry import Registry
 
@@ -98,7 +99,7 @@ class CxrPneumonia(Recipe[Film, Reading]):
 
     def _layers(self, film: Film) -> Tensor:
         lungs = self._lungs(film)
-        return cropped([film.canvas, (lungs > 0).astype(np.float32), *_opacity_map(film, lungs)], lungs).half()
+        return cropped([film.canvas, lungs > 0, *_opacity_map(film, lungs)], lungs, INPUT_SIZE).half()
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
         network = FilmPneumonia()
@@ -128,7 +129,7 @@ class CxrPneumonia(Recipe[Film, Reading]):
 
         def loss(generator: np.random.Generator) -> Tensor:
             layers, labels = zip(*draw(generator, groups, BATCH), strict=True)
-            batch = augment.mirrored(torch.cat(layers).float())
+            batch = augment.mirrored(torch.cat(layers).to(DEVICE).float())
             batch = augment.warped(batch, INPUT_SIZE, degrees=8, zoom=(0.9, 1.1), shift=0.07, bend=0.015)
             films, lungs, opacity, known = batch.split(1, 1)
             with fast_precision():
@@ -138,7 +139,7 @@ class CxrPneumonia(Recipe[Film, Reading]):
             cells = network.cells(features)
             opacity, known = (F.adaptive_avg_pool2d(layer, cells.shape[-1]) for layer in (opacity * known, known))
             where = F.binary_cross_entropy_with_logits(cells, (opacity / (known + 1e-6)).clamp(0, 1), known)
-            whether = F.binary_cross_entropy_with_logits(network.logit(features, lungs), torch.tensor(labels).float())
+            whether = F.binary_cross_entropy_with_logits(network.logit(features, lungs), cells.new_tensor(labels))
             return whether + 4 * where
 
         optimise(network, loss, run, 1e-3)

@@ -1,0 +1,44 @@
+"""An association that we open with a peer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pydicom import uid
+from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import SCP_SCU_RoleSelectionNegotiation
+from pynetdicom.presentation import PresentationContext
+
+from chestnode.daemon.config import Peer
+from chestnode.daemon.dimse.entity import TUNING, application_entity
+
+UNCOMPRESSED: list[str | uid.UID] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+
+
+class Unreachable(Exception):
+    """The peer is away, busy or not letting us in. The text names no patient."""
+
+
+@contextmanager
+def associate(
+    own_ae_title: str,
+    peer: Peer,
+    contexts: list[PresentationContext],
+    roles: Sequence[SCP_SCU_RoleSelectionNegotiation] = (),
+    handlers: Sequence[Any] = (),
+) -> Iterator[Association]:
+    """It is not established if the peer accepts none of the contexts."""
+    try:
+        association = application_entity(own_ae_title).associate(
+            peer.host, peer.port, contexts, peer.ae_title, ext_neg=[*roles], evt_handlers=[TUNING, *handlers]
+        )
+    except (OSError, UnicodeError) as error:
+        raise Unreachable(f"Its host {peer.host} cannot be looked up.") from error
+    if association.is_rejected:
+        raise Unreachable(f"It rejects us. Check that it is called {peer.ae_title}, and that it knows {own_ae_title}.")
+    if not association.is_established and not association.rejected_contexts:
+        raise Unreachable(f"No DICOM answer from {peer.host}:{peer.port}.")
+    try:
+        yield association
+    finally:
+        association.release()

@@ -1,0 +1,70 @@
+"""What the pictures of a radiograph share: the film, its zones with their numbers, and the table of them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image
+
+from chestnode.daemon.reports import drawing, wording
+from chestnode.daemon.reports.drawing import MUTED, VERDICT_COLOURS, Colour, Size
+from chestnode.daemon.reports.page import Page
+from chestnode.pipelines.arrays import Floats, Mask
+from chestnode.pipelines.findings import CxrFindings, Verdict
+
+ARROWS: dict[Verdict, str] = {
+    "worse": "\N{BLACK UP-POINTING TRIANGLE} ",
+    "improved": "\N{BLACK DOWN-POINTING TRIANGLE} ",
+    "unchanged": "",
+    "mixed": "",
+}
+
+
+def film_image(pixels: Floats, aspect: float, room: Size) -> Image.Image:
+    """`aspect` is the true height over width, which a canvas does not have."""
+    image = drawing.grey(pixels, drawing.fitted(1, aspect, room))
+    drawing.mark_sides(image, round(14 + max(room) / 54))
+    return image
+
+
+def label_zones(
+    image: Image.Image, zones: Mapping[str, Mask], labels: Mapping[str, tuple[str, Colour]], size: int
+) -> None:
+    for name, (text, colour) in labels.items():
+        rows, columns = np.nonzero(zones[name][::4, ::4])
+        if len(rows):
+            at = np.array([columns.mean(), rows.mean()]) * 4 / zones[name].shape[::-1] * image.size
+            drawing.label(image, (at[0], at[1]), text, size, "mm", bold=True, colour=colour)
+
+
+def severity_table(page: Page, cxr: CxrFindings) -> None:
+    progression = cxr.progression
+    page.row("Zone, 0 to 3", *(("prior", "now", "change") if progression else ("severity",)), colour=MUTED, size=21)
+    for name, zone in cxr.zones.items():
+        title = name.replace("_", " ").capitalize()
+        if progression:
+            change = progression.zones[name]
+            cells = (
+                f"{change.prior_severity}",
+                f"{zone.severity}",
+                ARROWS[change.verdict] + wording.signed(change.change),
+            )
+            page.row(title, *cells, colour=VERDICT_COLOURS[change.verdict], size=21)
+        else:
+            page.row(title, f"{zone.severity}", size=21)
+    total = [f"{cxr.severity}"]
+    if progression:
+        total = [f"{progression.prior_severity}", *total, wording.signed(progression.severity_change)]
+    page.row("Total, 0 to 18", *total, size=21, bold=True)
+
+
+def change_headline(page: Page, cxr: CxrFindings, size: int) -> None:
+    """The verdict since the prior, and that since the episode's first film."""
+    assert cxr.progression
+    verdict = cxr.progression.verdict
+    page.write(wording.CHANGES[verdict], size, VERDICT_COLOURS[verdict], bold=True, after=2)
+    page.write(wording.since(cxr.progression), 20, MUTED)
+    if first := cxr.since_first:
+        page.write(
+            f"{wording.CHANGES[first.verdict]} over the episode", 23, VERDICT_COLOURS[first.verdict], bold=True, after=2
+        )
+        page.write(wording.since(first), 20, MUTED)

@@ -1,0 +1,184 @@
+"""What an arriving object does to the ledger. Each method is one transaction."""
+
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+import structlog
+from pydicom import Dataset
+from sqlalchemy import Connection, Row, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from chestnode.daemon.store import history, rows
+from chestnode.daemon.store.ledger import Ledger
+from chestnode.daemon.store.outbox import withdraw
+from chestnode.daemon.store.schema import State, instances, studies
+from chestnode.pipelines.imaging.instances import Kind, acquired, code, kind_of, text
+from chestnode.pipelines.imaging.patients import Patient
+from chestnode.pipelines.refusal import NO_CHEST_MODALITY, Reason
+
+log = structlog.get_logger()
+
+_HISTORY_ONLY = {"state": State.SKIPPED, "reason_code": None, "reason": "Fetched as a prior, and not forwarded."}
+_EMPTIED = {"state": State.SKIPPED, "reason_code": None, "reason": "Its films came back in another patient's study."}
+
+_INSTANCE = insert(instances)
+_INSTANCE = _INSTANCE.on_conflict_do_update(
+    instances.primary_key,
+    set_={"digest": _INSTANCE.excluded.digest, "patient": _INSTANCE.excluded.patient},
+    where=instances.c.digest != _INSTANCE.excluded.digest,
+)
+
+
+def modality_of(header: Dataset) -> str:
+    return code(header, "Modality")[:16]
+
+
+@dataclass(frozen=True)
+class Image:
+    """A radiograph or a CT image in the spool."""
+
+    study_uid: str
+    uid: str
+    digest: str
+    modality: str
+    patient: Patient
+    is_film: bool
+    acquired: datetime | None
+    """Of a film."""
+
+    @classmethod
+    def of(cls, header: Dataset, digest: str) -> Self:
+        uids, is_film = (text(header, "StudyInstanceUID"), text(header, "SOPInstanceUID")), kind_of(header) is Kind.FILM
+        return cls(
+            *uids, digest, modality_of(header), Patient.of(header), is_film, acquired(header) if is_film else None
+        )
+
+
+def _create(connection: Connection, uid: str, modality: str) -> Row[Any]:
+    """A study is skipped until a radiograph or CT of it arrives."""
+    reason = {"reason_code": Reason.NO_CHEST_MODALITY, "reason": NO_CHEST_MODALITY}
+    row = {"uid": uid, "modality": modality, "state": State.SKIPPED, "received_at": time.time(), **reason}
+    return connection.execute(studies.insert().returning(studies), row).one()
+
+
+def _encoded(patient: Patient) -> str:
+    return json.dumps([patient.id, patient.issuer, patient.birth_date, patient.sex])
+
+
+def _joins_delivery(connection: Connection, study: Row[Any], image: Image) -> bool:
+    """Whether an image is a further one of a study's first delivery. Under another identity, that makes it mixed."""
+    arriving = study.state == State.RECEIVING and not study.revision and study.due_at > time.time()
+    same = select(instances).where(instances.c.study_id == study.id, instances.c.uid == image.uid)
+    return arriving and connection.execute(same).first() is None
+
+
+class Arrivals:
+    def __init__(self, ledger: Ledger, settling_seconds: float) -> None:
+        """`settling_seconds` pass before a report is reissued, since more of the same correction may be on its way."""
+        self._transaction = ledger.transaction
+        self._settling_seconds = settling_seconds
+
+    def skip(self, uid: str, modality: str) -> int | None:
+        """Record a study for an object that we do not analyse, and return its id. A known study is left alone."""
+        with self._transaction() as connection:
+            return None if rows.look_up(connection, uid) else int(_create(connection, uid, modality).id)
+
+    def add(self, image: Image, wait_seconds: float, *, fetched: bool = False) -> None:
+        """Record an image. An identical resend starts nothing, unless the study had failed or was only fetched."""
+        with self._transaction() as connection:
+            study = rows.look_up(connection, image.study_uid) or _create(connection, image.study_uid, image.modality)
+            changed = self._file(connection, study, image, fetched)
+            values = {"modality": image.modality, "generation": study.generation + 1}
+            due_at = time.time() + wait_seconds
+            if fetched and changed:
+                rows.change(connection, study.id, **values | ({} if study.forwarded else _HISTORY_ONLY))
+                # A study that has had its report gets another only if it was corrected.
+                if rows.find(connection, study.uid).state in (State.RECEIVING, State.ANALYSING):
+                    rows.restart(connection, study.id, due_at)
+            elif not fetched and (changed or not study.forwarded or study.state in (State.RECEIVING, State.FAILED)):
+                if not study.forwarded:
+                    history.note_whole(connection, study.id)
+                rows.change(connection, study.id, **values, **rows.AFRESH, forwarded=True, due_at=due_at)
+
+    def complete_within(self, uid: str, seconds: float) -> int:
+        with self._transaction() as connection:
+            study = rows.find(connection, uid)
+            rows.change(connection, study.id, due_at=min(study.due_at, time.time() + seconds))
+            return int(study.id)
+
+    def was_forwarded(self, uid: str) -> bool:
+        with self._transaction() as connection:
+            study = rows.look_up(connection, uid)
+            return bool(study and study.forwarded)
+
+    def end_fetch(self, uid: str, *, only_fetched: bool) -> None:
+        """All of a study's films have been fetched. `only_fetched` says that those which looked forwarded were too."""
+        with self._transaction() as connection:
+            if study := rows.look_up(connection, uid):
+                history.note_whole(connection, study.id)
+                if only_fetched and not study.revision:
+                    rows.change(connection, study.id, **_HISTORY_ONLY, forwarded=False, generation=study.generation + 1)
+
+    def unread(self) -> list[tuple[str, list[str]]]:
+        """The studies that ledger version 1 took in without noting their patient, each with its images' digests."""
+        query = select(studies.c.uid, func.group_concat(instances.c.digest)).join(instances).group_by(studies.c.id)
+        with self._transaction() as connection:
+            found = connection.execute(query.where(studies.c.patient_id.is_(None)))
+            return [(uid, digests.split(",")) for uid, digests in found]
+
+    def read(self, uid: str, images: Iterable[Image]) -> None:
+        """Note the patient and the films of such a study, without starting anything."""
+        with self._transaction() as connection:
+            study = rows.find(connection, uid)
+            for image in images:
+                rows.change(connection, study.id, **rows.patient_columns(image.patient))
+                connection.execute(
+                    instances.update().where(instances.c.study_id == study.id).values(patient=_encoded(image.patient))
+                )
+                if image.is_film:
+                    history.note_film(connection, study.id, image.acquired, whole=True)
+
+    def _file(self, connection: Connection, study: Row[Any], image: Image, fetched: bool) -> bool:
+        """Put an image into its study, and follow any correction that it brings. False if it was there already."""
+        known, identity = rows.patient_of(study), _encoded(image.patient)
+        fits = not (known and known.contradicts(image.patient))
+        corrects = not fits and (fetched or not _joins_delivery(connection, study, image))
+        row = {"study_id": study.id, "uid": image.uid, "digest": image.digest, "patient": identity}
+        if not connection.execute(_INSTANCE, row).rowcount:
+            return False
+        if corrects:
+            others = instances.c.study_id == study.id, instances.c.patient.is_distinct_from(identity)
+            connection.execute(instances.delete().where(*others))
+            self._retract(connection, study.id)
+        if corrects or (fits and known != image.patient):
+            rows.change(connection, study.id, **rows.patient_columns(image.patient))
+        if image.is_film:
+            history.note_film(connection, study.id, image.acquired, whole=study.forwarded or not fetched)
+            self._take_from_other_patients(connection, study.id, image)
+        return True
+
+    def _retract(self, connection: Connection, study_id: int) -> None:
+        """What we made of a study was about somebody else."""
+        withdraw(connection, study_id)
+        due_at = time.time() + self._settling_seconds
+        history.forget(connection, study_id, due_at)
+        rows.restart(connection, study_id, due_at)
+        log.warning("images came back under another identity", study=study_id)
+
+    def _take_from_other_patients(self, connection: Connection, study_id: int, film: Image) -> None:
+        """A misfiled film may be moved into another study. An anonymised copy, with a placeholder ID, is no move."""
+        if not film.patient.identified:
+            return
+        copies = select(instances).where(instances.c.uid == film.uid, instances.c.study_id != study_id)
+        for former, _, _, identity in connection.execute(copies).all():
+            if not (identity and Patient(*json.loads(identity)).contradicts(film.patient)):
+                continue
+            connection.execute(instances.delete().where(instances.c.study_id == former, instances.c.uid == film.uid))
+            self._retract(connection, former)
+            if not connection.execute(select(instances).where(instances.c.study_id == former)).first():
+                rows.change(connection, former, **_EMPTIED)
+                history.remember(connection, former, None, 0, examined=True)

@@ -1,0 +1,41 @@
+"""Steps on one row of `studies`, inside a transaction that the caller holds."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, func, select
+
+from chestnode.daemon.store.schema import State, studies
+from chestnode.pipelines.imaging.patients import Patient
+
+# Built once, because they run for every instance received.
+_STUDY = select(studies).where(studies.c.uid == bindparam("study_uid"))
+_CHANGE = studies.update().where(studies.c.id == bindparam("study_id"))
+
+AFRESH = {"state": State.RECEIVING, "attempts": 0, "reason_code": None, "reason": None, "problem": None}
+
+
+def look_up(connection: Connection, uid: str) -> Row[Any] | None:
+    return connection.execute(_STUDY, {"study_uid": uid}).first()
+
+
+def find(connection: Connection, uid: str) -> Row[Any]:
+    return connection.execute(_STUDY, {"study_uid": uid}).one()
+
+
+def change(connection: Connection, study_id: int, **values: object) -> None:
+    connection.execute(_CHANGE, {"study_id": study_id, **values})
+
+
+def restart(connection: Connection, study_id: int, due_at: float) -> None:
+    """Have a forwarded study analysed again. An attempt that is under way will be discarded."""
+    later = {"generation": studies.c.generation + 1, "due_at": func.max(studies.c.due_at, due_at)}
+    connection.execute(studies.update().where(studies.c.id == study_id, studies.c.forwarded).values(AFRESH | later))
+
+
+def patient_of(study: Row[Any]) -> Patient | None:
+    """None until one of the study's images has been read."""
+    return None if study.patient_id is None else Patient(study.patient_id, study.issuer, study.birth_date, study.sex)
+
+
+def patient_columns(patient: Patient) -> dict[str, str]:
+    return {"patient_id": patient.id, "issuer": patient.issuer, "birth_date": patient.birth_date, "sex": patient.sex}

@@ -1,0 +1,131 @@
+"""Searches the archives for a study's priors while it waits, and sees that no report waits long for them."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+import structlog
+
+from chestnode.daemon.config import Settings
+from chestnode.daemon.dimse.association import Unreachable
+from chestnode.daemon.logs import describe
+from chestnode.daemon.store.history import FilmStudy, History
+from chestnode.daemon.work.intake import Intake
+from chestnode.daemon.work.past import Confirmation, Past
+from chestnode.daemon.work.retrieval import Progress, Retrieval
+
+log = structlog.get_logger()
+
+AHEAD = 16
+"""How many of the waiting studies are searched for. An answer for one further back would be stale by its turn."""
+AT_ONCE = 6
+AGAIN_SECONDS = 2
+"""For a second search, when a backlog has used up the study's wait."""
+
+SLOW = "The PACS did not deliver the earlier studies in time"
+DISPUTED = "The PACS lists this study under another patient"
+FAILED = "The PACS could not be asked for the earlier studies, or did not send them"
+
+
+@dataclass(eq=False)
+class _Search:
+    study: FilmStudy
+    progress: Progress
+    began_at: float = field(default_factory=time.time)
+    done: threading.Event = field(default_factory=threading.Event)
+    wanted: bool = True
+    """One that has reached an archive goes on regardless: what it fetches will serve the patient's next film."""
+
+    def wait(self, seconds: float) -> bool:
+        finished = self.done.wait(max(seconds, 0))
+        self.wanted = False
+        return finished
+
+
+class Searches:
+    """Nothing here outlives the process. After a restart, every waiting study is searched for again."""
+
+    def __init__(self, settings: Settings, history: History, past: Past, intake: Intake) -> None:
+        self._archives = settings.archives
+        self._wait_seconds = settings.priors.wait_seconds
+        self._history = history
+        self._retrieval = Retrieval(settings, history, past, intake)
+        self._searches: dict[str, _Search] = {}
+        self._lock = threading.Lock()
+        self._slots = threading.Semaphore(AT_ONCE)
+        self._patients: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        """One search per patient at a time, so that a prior is fetched once."""
+
+    def sweep(self) -> set[str]:
+        """Start the searches that are missing. Returns the studies that are not worth a worker's while yet."""
+        if not self._archives:
+            return set()
+        held = set()
+        with self._lock:
+            for study in filter(_comparable, self._history.waiting(AHEAD)):
+                search = self._searches[study.uid] = self._current(study)
+                if not search.done.is_set() and self._seconds_left(search, study) > 0:
+                    held.add(study.uid)
+        return held
+
+    def conclude(self, study: FilmStudy) -> Confirmation:
+        """What the archives have said about a study that a worker has taken."""
+        with self._lock:
+            search = self._current(study) if self._archives and _comparable(study) else None
+            self._searches.pop(study.uid, None)
+        if search is None:
+            return Confirmation()
+        progress = search.progress
+        finished = search.wait(self._seconds_left(search, study))
+        if len(progress.unsearchable) == len(set(self._archives.values())):
+            return Confirmation()
+        if finished and not progress.failed and self._outdated(progress, study):
+            with self._lock:
+                again = self._begin(study, progress)
+            finished = again.wait(max(self._seconds_left(search, study), min(self._wait_seconds, AGAIN_SECONDS)))
+        if not finished:
+            log.warning("priors did not come in time", study=study.id)
+        if study.uid in progress.disputed:
+            return Confirmation(frozenset(), DISPUTED)
+        problem = SLOW if not finished else FAILED if progress.failed else None
+        return Confirmation(frozenset(progress.confirmed - progress.disputed), problem)
+
+    def _outdated(self, progress: Progress, study: FilmStudy) -> bool:
+        """Whether an earlier study has arrived that the archives were not asked about."""
+        return any(other.uid not in progress.considered for other in self._history.before(study))
+
+    def _seconds_left(self, search: _Search, study: FilmStudy) -> float:
+        return max(search.began_at, study.due_at) + self._wait_seconds - time.time()
+
+    def _current(self, study: FilmStudy) -> _Search:
+        search = self._searches.get(study.uid)
+        if search and (search.study.patient, search.study.latest) == (study.patient, study.latest):
+            return search
+        return self._begin(study, Progress())
+
+    def _begin(self, study: FilmStudy, progress: Progress) -> _Search:
+        search, turn = _Search(study, progress), self._patients.setdefault(study.patient.key, threading.Semaphore())
+        # A daemon thread, so that an archive that hangs cannot keep the node from stopping.
+        threading.Thread(target=self._run, args=[search, turn], daemon=True).start()
+        return search
+
+    def _run(self, search: _Search, turn: threading.Semaphore) -> None:
+        with turn, self._slots:
+            # An image of a C-MOVE looked forwarded until the search that fetched it, which had this turn, was over.
+            if not ((now := self._history.study(search.study.uid)) and now.forwarded):
+                search.wanted = False
+                with self._lock:
+                    self._searches.pop(search.study.uid, None)
+            for name, peer in self._archives.items() if search.wanted else ():
+                try:
+                    self._retrieval.search(search.study, peer, search.progress)
+                except Exception as error:
+                    reason = str(error) if isinstance(error, Unreachable) else describe(error)
+                    log.warning("the search for priors failed", study=search.study.id, peer=name, reason=reason)
+                    search.progress.failed = True
+        search.done.set()
+
+
+def _comparable(study: FilmStudy) -> bool:
+    return study.patient.identified and study.latest is not None

@@ -1,0 +1,176 @@
+"""A film among the patient's earlier ones: the comparisons, the episode and the curve."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import combinations, pairwise
+
+from chestnode.pipelines.arrays import ZONES, Floats
+from chestnode.pipelines.cxr import profile
+from chestnode.pipelines.cxr.progression import Change, change_between, change_heat
+from chestnode.pipelines.cxr.record import Record
+from chestnode.pipelines.cxr.technique import height_change_percent, is_other_inspiration, view_of
+from chestnode.pipelines.cxr.verdict import CLEAR_MARGIN, zone_verdict
+from chestnode.pipelines.findings import CourseFilm, Progression, ZoneChange
+from chestnode.pipelines.imaging.patients import has_clock, precedes
+from chestnode.pipelines.imaging.scope import age_years
+from chestnode.pipelines.networks.architectures import FilmSeverity
+from chestnode.pipelines.networks.models import Models
+from chestnode.pipelines.networks.recurrent import FilmProgression
+
+EPISODE_GAP = timedelta(30)
+"""A longer time without a film starts a new episode."""
+_NONE = "so no comparison could be made."
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """Films that may be earlier ones of the same patient. Which of them are is decided here."""
+
+    records: Sequence[Record] = ()
+    problem: str | None = None
+    """Why there may be more, as the start of a sentence."""
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    priors: list[Record]
+    """Oldest first. All are scored by the present models."""
+    curve: list[CourseFilm]
+    progression: Progression | None = None
+    since_first: Progression | None = None
+    heat: Floats | None = None
+    """Grad-CAM of the change since the last prior, on the current canvas."""
+    warnings: Sequence[str] = ()
+    withheld: str | None = None
+    """Why there is no `progression`."""
+
+
+def follow(film: Record, earlier: Earlier, models: Models) -> Course:
+    priors, withheld = _priors(film, earlier)
+    films = [*(prior.under(models) for prior in priors), film]
+    comparer = _Comparer(models)
+    curve = comparer.curve(films) if film.acquired else []
+    if not priors:
+        return Course([], curve, withheld=withheld)
+    first = max(index for index, point in enumerate(curve) if point.starts_episode)
+    progression = comparer.progression(films[-2], film)
+    since_first = comparer.progression(films[first], film) if first < len(films) - 2 else None
+    warnings = [f"{earlier.problem}, so the course may be incomplete."] if earlier.problem else []
+    warnings += _technique(progression, view_of(film.header), "the prior")
+    warnings += _technique(since_first, view_of(film.header), "the episode's first film") if since_first else []
+    warnings += _relapse(curve[first:], [progression, since_first])
+    return Course(films[:-1], curve, progression, since_first, comparer.heat(films[-2], film), warnings)
+
+
+def _priors(film: Record, earlier: Earlier) -> tuple[list[Record], str]:
+    """The films that are surely this patient's and surely earlier, in order. Also what to say if there are none."""
+    if not film.patient.identified:
+        return [], f"The patient ID is empty or a placeholder, {_NONE}"
+    if not film.acquired:
+        return [], f"The film has no date, {_NONE}"
+    others = [r for r in earlier.records if r.study_uid != film.study_uid and film.patient.matches(r.patient)]
+    before = sorted((r for r in others if precedes(r.acquired, film.acquired)), key=lambda r: (_when(r), r.sop_uid))
+    if any(one.contradicts(other) for one, other in combinations({r.patient for r in before}, 2)):
+        return [], f"Earlier films under this patient ID disagree in birth date or sex, {_NONE}"
+    # Of films whose order among themselves is unknown, the one that sorts last stands for all.
+    ordered = [one for one, following in pairwise([*before, film]) if precedes(one.acquired, following.acquired)]
+    if earlier.problem:
+        return ordered, f"{earlier.problem}, {_NONE}"
+    if any(r.acquired and not precedes(film.acquired, r.acquired) for r in others):
+        return ordered, f"The times do not tell this film from another of the same day, {_NONE}"
+    return ordered, f"No earlier chest film of this patient was found, {_NONE}"
+
+
+def _when(film: Record) -> datetime:
+    assert film.acquired
+    return film.acquired
+
+
+def _stamp(film: Record) -> str:
+    moment = _when(film)
+    return moment.isoformat(timespec="seconds") if has_clock(moment) else moment.date().isoformat()
+
+
+def _days(prior: Record, film: Record) -> float:
+    then, now = _when(prior), _when(film)
+    return (now - then if has_clock(then) and has_clock(now) else now.date() - then.date()) / timedelta(1)
+
+
+def _technique(progression: Progression, view: str | None, prior: str) -> list[str]:
+    warnings = []
+    if progression.view_changed:
+        warnings.append(f"The view is {view}, and was {progression.prior_view} on {prior}. That can mimic a change.")
+    if progression.inspiration_changed:
+        percent = progression.lung_height_change_percent
+        height, breath = ("taller", "deeper") if percent > 0 else ("shorter", "shallower")
+        warnings.append(f"Inspiration looks {breath} than on {prior}: the lungs are {abs(percent)}% {height}.")
+    return warnings
+
+
+def _relapse(episode: Sequence[CourseFilm], comparisons: Iterable[Progression | None]) -> list[str]:
+    """A slow decline after a recovery shows neither against the prior nor against the first film."""
+    best = min(episode, key=lambda point: point.severity)
+    rise = round(episode[-1].severity - best.severity, 1)
+    if rise < CLEAR_MARGIN or any(c and c.verdict in ("worse", "mixed") for c in comparisons):
+        return []
+    return [f"Severity is {rise} above the episode's lowest, on {best.acquired[:10]}."]
+
+
+class _Comparer:
+    def __init__(self, models: Models) -> None:
+        self._severity = models.get("cxr-severity", FilmSeverity)
+        self._gru = models.get("cxr-progression", FilmProgression).at()
+
+    def _change(self, prior: Record, film: Record) -> Change:
+        return change_between(self._gru, self._severity, prior.scores, film.scores)
+
+    def heat(self, prior: Record, film: Record) -> Floats:
+        return change_heat(self._gru, self._severity, (prior.scores, film.scores), (prior.lungs, film.lungs))
+
+    def progression(self, prior: Record, film: Record) -> Progression:
+        change, views = self._change(prior, film), (view_of(prior.header), view_of(film.header))
+        percent = height_change_percent(prior.scores.lung_height, film.scores.lung_height)
+        zones = zip(ZONES, prior.scores.zones, change.zones, strict=True)
+        return Progression(
+            prior_study_instance_uid=prior.study_uid,
+            prior_sop_instance_uid=prior.sop_uid,
+            prior_acquired=_stamp(prior),
+            prior_view=views[0],
+            prior_severity=prior.scores.total,
+            days=round(_days(prior, film), 3),
+            severity_change=change.total,
+            probability_worse=change.probability_worse,
+            verdict=change.verdict,
+            overridden=change.overridden,
+            zones={
+                name: ZoneChange(prior_severity=was, change=by, verdict=zone_verdict(by)) for name, was, by in zones
+            },
+            view_changed=views[0] != views[1] if all(views) else None,
+            lung_height_change_percent=percent,
+            inspiration_changed=is_other_inspiration(percent),
+        )
+
+    def curve(self, films: Sequence[Record]) -> list[CourseFilm]:
+        points, score = [], 0.0
+        for prior, film in pairwise([None, *films]):
+            assert film
+            age, verdict = age_years(film.header), self._change(prior, film).verdict if prior else None
+            starts = prior is None or _when(film) - _when(prior) > EPISODE_GAP
+            if prior and verdict and not starts:
+                pair = prior.scores, film.scores
+                score = profile.next_score(self._severity, score, pair, verdict, _days(prior, film), age)
+            else:
+                score = profile.first_score(self._severity, film.scores)
+            point = CourseFilm(
+                study_instance_uid=film.study_uid,
+                acquired=_stamp(film),
+                view=view_of(film.header),
+                severity=film.scores.total,
+                verdict=verdict,
+                starts_episode=starts,
+                profile=round(score),
+                age_factor=None if age is None else round(profile.age_factor(age), 3),
+            )
+            points.append(point)
+        return points

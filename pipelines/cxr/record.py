@@ -1,0 +1,129 @@
+"""What is remembered of a film: enough to compare with it, score it again and report it again without the original."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from io import BytesIO
+from typing import Any, Self
+
+import numpy as np
+import pydicom
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from pydicom import Dataset
+
+from chestnode.pipelines.arrays import Floats, Labels
+from chestnode.pipelines.cxr.lungs import segment_lungs
+from chestnode.pipelines.cxr.severity import Scores, score_zones
+from chestnode.pipelines.cxr.technique import view_of
+from chestnode.pipelines.imaging.instances import acquired, text
+from chestnode.pipelines.imaging.patients import Patient
+from chestnode.pipelines.imaging.radiograph import orientation_of
+from chestnode.pipelines.networks.architectures import FilmSeverity
+from chestnode.pipelines.networks.models import Models
+
+FORMAT = 1
+WHITE = 1023
+"""A canvas is rounded to ten bits before it is analysed, so that the remembered one gives exactly the same result."""
+_STAGES = ("cxr-lungs", "cxr-severity")
+
+
+def quantised(canvas: Floats) -> NDArray[np.uint16]:
+    return np.asarray(np.rint(canvas.clip(0, 1) * WHITE), np.uint16)
+
+
+def as_canvas(levels: NDArray[Any]) -> Floats:
+    return np.asarray(levels / np.float32(WHITE), np.float32)
+
+
+def _png(image: NDArray[Any]) -> bytes:
+    buffer = BytesIO()
+    Image.fromarray(image).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _versions(models: Models) -> dict[str, str]:
+    return {name: models.versions("cxr")[name] for name in _STAGES}
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The images stay compressed until they are asked for: of a long history, only one or two are."""
+
+    header_bytes: bytes
+    """The film's file, up to its pixels."""
+    canvas_png: bytes
+    lungs_png: bytes
+    scores: Scores
+    versions: dict[str, str]
+    """Of the models that gave the lungs and the scores."""
+    film_digest: str
+    """Changes with the image, its UID, its time or its view. It does not with its encoding, or with the models."""
+
+    @classmethod
+    def scored(cls, header_bytes: bytes, header: Dataset, canvas: Floats, lungs: Labels, models: Models) -> Self:
+        scores = score_zones(models.get("cxr-severity", FilmSeverity), canvas, lungs, orientation_of(header).aspect)
+        levels, facts = quantised(canvas), f"{text(header, 'SOPInstanceUID')} {acquired(header)} {view_of(header)}"
+        digest = hashlib.sha256(facts.encode() + levels.tobytes()).hexdigest()
+        return cls(header_bytes, _png(levels), _png(lungs), scores, _versions(models), digest)
+
+    def under(self, models: Models) -> Self:
+        """This record if these models made it, and otherwise the one that they make of its canvas."""
+        if self.versions == _versions(models):
+            return self
+        lungs = segment_lungs(models["cxr-lungs"], self.canvas)
+        return self.scored(self.header_bytes, self.header, self.canvas, lungs, models)
+
+    @cached_property
+    def header(self) -> Dataset:
+        return pydicom.dcmread(BytesIO(self.header_bytes), stop_before_pixels=True)
+
+    @cached_property
+    def canvas(self) -> Floats:
+        return as_canvas(np.asarray(Image.open(BytesIO(self.canvas_png))))
+
+    @cached_property
+    def lungs(self) -> Labels:
+        return np.array(Image.open(BytesIO(self.lungs_png)))
+
+    @cached_property
+    def patient(self) -> Patient:
+        return Patient.of(self.header)
+
+    @cached_property
+    def acquired(self) -> datetime | None:
+        return acquired(self.header)
+
+    @property
+    def aspect(self) -> float:
+        return orientation_of(self.header).aspect
+
+    @property
+    def study_uid(self) -> str:
+        return text(self.header, "StudyInstanceUID")
+
+    @property
+    def sop_uid(self) -> str:
+        return text(self.header, "SOPInstanceUID")
+
+    def to_bytes(self) -> bytes:
+        facts = {"versions": self.versions, "zones": self.scores.zones, "lung_height": self.scores.lung_height}
+        about = json.dumps({"format": FORMAT, "film_digest": self.film_digest, **facts}).encode()
+        blobs = {"about": about, "header": self.header_bytes, "canvas": self.canvas_png, "lungs": self.lungs_png}
+        arrays = {"maps": self.scores.maps.contiguous().numpy(), "cover": self.scores.cover.contiguous().numpy()}
+        return safetensors.numpy.save(arrays | {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        parts = safetensors.numpy.load(content)
+        about, header, canvas, lungs = (parts[name].tobytes() for name in ("about", "header", "canvas", "lungs"))
+        facts = json.loads(about)
+        if facts["format"] > FORMAT:
+            raise ValueError("The record is from a later version of chestnode.")
+        maps, cover = torch.from_numpy(parts["maps"]), torch.from_numpy(parts["cover"])
+        scores = Scores(tuple(facts["zones"]), maps, cover, facts["lung_height"])
+        return cls(header, canvas, lungs, scores, facts["versions"], facts["film_digest"])

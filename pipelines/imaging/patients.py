@@ -1,0 +1,64 @@
+"""Whose an image is, and which of two images came first."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, time
+from typing import Self
+
+from pydicom import Dataset
+
+from chestnode.pipelines.imaging.instances import code, parse_date, text
+
+_PLACEHOLDER = re.compile(
+    r"|0+|9{3,}|X+|ANON(YM(OUS|I[SZ]ED?)?)?|UNK(NOWN)?|UNBEKANNT|INCONNU|UNIDENTIFIED|NONE|NULL|NIL|NA|NO(PATIENT)?ID"
+    r"|NOT(AVAILABLE|KNOWN|GIVEN|PROVIDED)|MISSING|REMOVED|DEFAULT|DUMMY|TEMP|TMP|TEST|EMERGENCY|TRAUMA|(PATIENT)?(ID)?"
+)
+"""Without punctuation and spaces."""
+_NOT_LITERAL = set("*?\\\N{REPLACEMENT CHARACTER}")
+"""A query would read these as patterns or lists, and they are what an undecodable character becomes."""
+
+
+@dataclass(frozen=True)
+class Patient:
+    """An unknown value is empty."""
+
+    id: str
+    issuer: str
+    birth_date: str
+    sex: str
+
+    @classmethod
+    def of(cls, header: Dataset) -> Self:
+        qualifiers = next(iter(header.get("IssuerOfPatientIDQualifiersSequence") or ()), Dataset())
+        issuer = text(header, "IssuerOfPatientID") or text(qualifiers, "UniversalEntityID")
+        born, sex = parse_date(text(header, "PatientBirthDate")), code(header, "PatientSex")
+        return cls(text(header, "PatientID"), issuer, born.isoformat() if born else "", sex * (sex in ("M", "F", "O")))
+
+    @property
+    def key(self) -> str:
+        """Equal for one ID from one issuer."""
+        return repr((self.id, self.issuer))
+
+    @property
+    def identified(self) -> bool:
+        """False for an ID that many patients may share."""
+        return not (_PLACEHOLDER.fullmatch(re.sub(r"[\W_]", "", self.id.upper())) or _NOT_LITERAL & set(self.id))
+
+    def contradicts(self, other: Self) -> bool:
+        details = (self.birth_date, other.birth_date), (self.sex, other.sex)
+        return self.key != other.key or any(ours and theirs and ours != theirs for ours, theirs in details)
+
+    def matches(self, other: Self) -> bool:
+        return self.identified and not self.contradicts(other)
+
+
+def has_clock(moment: datetime) -> bool:
+    """`acquired` gives midnight where a header has only a date."""
+    return moment.time() != time.min
+
+
+def precedes(first: datetime | None, second: datetime | None) -> bool:
+    """Whether the order is certain. Within one day, that takes both times."""
+    if not (first and second):
+        return False
+    return first < second and (first.date() < second.date() or (has_clock(first) and has_clock(second)))

@@ -1,0 +1,18 @@
+"""Every network, by the name of its model."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from chestnode.pipelines.networks.architectures import FilmGate, FilmLungs, FilmPneumonia, FilmSeverity, slice_unet
+from chestnode.pipelines.networks.recurrent import FilmProgression
+
+ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
+    "cxr-gate": FilmGate,
+    "cxr-lungs": FilmLungs,
+    "cxr-pneumonia": FilmPneumonia,
+    "cxr-severity": FilmSeverity,
+    "cxr-progression": FilmProgression,
+    "ct-lungs": lambda: slice_unet(5, 3, (16, 32, 64, 96, 128)),
+    "ct-lesions": lambda: slice_unet(6, 1, (32, 48, 64, 96)),
+}
