@@ -97,6 +97,16 @@ def test_a_corrected_patient_keeps_the_course_and_gets_nothing_more_as_before(no
     assert {result.get(keyword) for result in pacs} == {value}
 
 
+def test_a_study_of_two_patients_stays_mixed_until_one_of_them_is_sent_alone(node, pacs):
+    (film,) = course(None)
+    stray = samples.film(PatientID="STRAY", StudyInstanceUID=film.StudyInstanceUID)
+    for delivery in ((film, stray), (stray, film)):
+        node.store(*delivery)
+        assert node.findings(film)["reason_code"] == "mixed_patients"
+    node.store(film)
+    assert node.findings(film, revision=2)["source_sop_instance_uids"] == [film.SOPInstanceUID]
+
+
 def test_a_prior_that_gets_another_film_is_compared_with_again(node, pacs):
     prior, film = course(None, None)
     node.store(prior, film)

@@ -153,3 +153,14 @@ def test_fetching_a_study_that_has_had_its_report_starts_nothing(books):
     books.analyse()
     Arrivals(books.ledger, 0).add(Image("1.2", "1.2.3", "encoded anew", "CR", PATIENT, True, None), 0, fetched=True)
     assert (books["state"], books.studies.claim()) == ("sending", None)
+
+
+def test_a_birth_date_that_is_filled_in_ends_a_comparison_with_somebody_else(books):
+    arrivals = Arrivals(books.ledger, 0)
+    prior = Image("1.1", "1.1.3", "p", "CR", PATIENT, True, None)
+    arrivals.add(Image("1.2", "1.2.3", "a", "CR", replace(PATIENT, birth_date="1950-01-01"), True, None), 0)
+    arrivals.add(prior, 0, fetched=True)
+    outcome = Outcome(FINDINGS, "print", FILES, compared={History(books.ledger).study("1.1"): "film"})
+    assert books.studies.finish(books.studies.claim(), outcome, ["pacs"]) == ("sending", True)
+    arrivals.add(replace(prior, digest="q", patient=replace(PATIENT, birth_date="1985-01-01")), 0, fetched=True)
+    assert (books["state"], books.due()) == ("receiving", [])

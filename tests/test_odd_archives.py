@@ -63,11 +63,13 @@ def test_a_move_that_delivers_nothing_is_not_taken_for_a_patient_without_priors(
 
 
 def test_an_archive_may_add_its_own_issuer_to_its_answers(node, archive):
-    prior, film = course(None, None)
+    prior, film, not_yet_listed = course(None, None, None)
     listed = [edited(copy.deepcopy(image), IssuerOfPatientID="DEFAULT") for image in (prior, film)]
     with archive(listed, partial(node.store, prior)):
         node.store(film)
         assert node.course(film) == study_uids(prior, film)
+        node.store(not_yet_listed)
+        assert node.course(not_yet_listed) == study_uids(prior, film, not_yet_listed)
 
 
 def test_a_correction_that_is_only_in_the_archives_database_still_ends_the_comparison(node, archive):

@@ -92,6 +92,7 @@ def test_the_view_is_read_wherever_scanners_put_it(attributes, view):
         ({"AcquisitionDate": "20240302"}, "2024-03-02"),
         ({"AcquisitionDate": "20240301"}, "2024-03-01 23:55"),
         ({"AcquisitionDate": "19000101", "AcquisitionTime": "0000"}, "2024-03-01 23:55"),
+        ({"ContentTime": "000000"}, "2024-03-01 23:55"),
         ({"ContentDate": "00010101"}, "2024-03-01 23:55"),
         ({"AcquisitionDateTime": "20240302001000.5+0100"}, "2024-03-02 00:10:00.5"),
     ],

@@ -129,6 +129,18 @@ def test_a_merge_in_orthanc_is_followed_to_the_new_id(site):
 
 
 @by_one_service
+def test_a_film_remembered_under_a_temporary_id_is_found_after_a_silent_merge(site):
+    node, orthanc = site
+    (emergency, _), (_, film) = course(None, None), course(None, None)
+    orthanc.store(emergency, film)
+    orthanc.forward(emergency)
+    node.course(emergency)
+    orthanc.refile(emergency, film.PatientID)
+    orthanc.forward(film)
+    assert node.course(film) == study_uids(emergency, film)
+
+
+@by_one_service
 @pytest.mark.parametrize("level", ["Study", "Instance"])
 def test_a_remembered_film_that_the_archive_no_longer_has_is_not_used(site, level):
     node, orthanc = site
@@ -190,3 +202,10 @@ def test_two_archives_that_disagree_about_a_patient_do_not_hold_up_the_report(tm
         vna.forward(film)
         assert "under another patient" in node.findings(film)["withheld"]["cxr.progression"]
         assert {samples.parsed(result).PatientID for result in pacs.results(film.StudyInstanceUID)} == {"SURVIVOR"}
+
+        refiled, film = course(None, None)
+        for archive in (pacs, vna):
+            archive.store(refiled, film)
+        pacs.refile(refiled, "RIGHTFUL")
+        pacs.forward(film)
+        assert node.course(film) == study_uids(film)

@@ -1,6 +1,7 @@
 """Every file that reports one analysis."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
 from PIL import Image
@@ -28,17 +29,22 @@ def result_files(
         return files
     priors = [prior.header for prior in analysis.course.priors] if isinstance(analysis, CxrAnalysis) else []
     series = Series(patient, findings, "chest summary" if sources else "not analysed", series_number)
-    for number, picture in enumerate(_pictures(analysis), 1):
-        png = BytesIO()
-        picture.save(png, "PNG", compress_level=1)
-        files[f"{capture_stem(number)}.png"] = png.getvalue()
-        files[f"{capture_stem(number)}.dcm"] = _encoded(
-            build_capture(series, number, picture, [*sources, *priors[-1:]])
-        )
-    if sources:
-        series = Series(patient, findings, "chest report", series_number + 1)
-        files[SR_FILE] = _encoded(build_sr(series, sources, priors, predecessor))
-    return files
+    pictures = {capture_stem(number): picture for number, picture in enumerate(_pictures(analysis), 1)}
+    # Compression releases the interpreter's lock, which building DICOM objects holds throughout.
+    with ThreadPoolExecutor(1) as compressor:
+        pngs = compressor.map(_png, [picture.copy() for picture in pictures.values()])
+        for number, (stem, picture) in enumerate(pictures.items(), 1):
+            files[f"{stem}.dcm"] = _encoded(build_capture(series, number, picture, [*sources, *priors[-1:]]))
+        if sources:
+            series = Series(patient, findings, "chest report", series_number + 1)
+            files[SR_FILE] = _encoded(build_sr(series, sources, priors, predecessor))
+        return files | {f"{stem}.png": png for stem, png in zip(pictures, pngs, strict=True)}
+
+
+def _png(picture: Image.Image) -> bytes:
+    buffer = BytesIO()
+    picture.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
 
 
 def _pictures(analysis: Analysis) -> list[Image.Image]:

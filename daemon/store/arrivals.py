@@ -87,11 +87,14 @@ class Arrivals:
         with self._transaction() as connection:
             return None if rows.look_up(connection, uid) else int(_create(connection, uid, modality).id)
 
-    def add(self, image: Image, wait_seconds: float, *, fetched: bool = False) -> None:
-        """Record an image. An identical resend starts nothing, unless the study had failed or was only fetched."""
+    def add(self, image: Image, wait_seconds: float, *, fetched: bool = False, leads: bool = True) -> None:
+        """Record an image. An identical resend starts nothing, unless the study had failed or was only fetched.
+
+        Only an image that `leads` its delivery can correct a study. A later one under another identity makes it mixed.
+        """
         with self._transaction() as connection:
             study = rows.look_up(connection, image.study_uid) or _create(connection, image.study_uid, image.modality)
-            changed = self._file(connection, study, image, fetched)
+            changed = self._file(connection, study, image, fetched, leads)
             values = {"modality": image.modality, "generation": study.generation + 1}
             due_at = time.time() + wait_seconds
             if fetched and changed:
@@ -142,20 +145,24 @@ class Arrivals:
                 if image.is_film:
                     history.note_film(connection, study.id, image.acquired, whole=True)
 
-    def _file(self, connection: Connection, study: Row[Any], image: Image, fetched: bool) -> bool:
-        """Put an image into its study, and follow any correction that it brings. False if it was there already."""
+    def _file(self, connection: Connection, study: Row[Any], image: Image, fetched: bool, leads: bool) -> bool:
+        """Put an image into its study, and follow any correction that it brings. False if that changes nothing."""
         known, identity = rows.patient_of(study), _encoded(image.patient)
         fits = not (known and known.contradicts(image.patient))
-        corrects = not fits and (fetched or not _joins_delivery(connection, study, image))
+        corrects = not fits and leads and (fetched or not _joins_delivery(connection, study, image))
         row = {"study_id": study.id, "uid": image.uid, "digest": image.digest, "patient": identity}
-        if not connection.execute(_INSTANCE, row).rowcount:
+        if not (connection.execute(_INSTANCE, row).rowcount or corrects):
             return False
         if corrects:
             others = instances.c.study_id == study.id, instances.c.patient.is_distinct_from(identity)
             connection.execute(instances.delete().where(*others))
             self._retract(connection, study.id)
-        if corrects or (fits and known != image.patient):
             rows.change(connection, study.id, **rows.patient_columns(image.patient))
+        elif fits and (patient := image.patient.completed_by(known)) != known:
+            rows.change(connection, study.id, **rows.patient_columns(patient))
+            # A birth date or sex that was missing may show that a comparison was with somebody else.
+            if any(map(patient.contradicts, history.compared_patients(connection, study.id))):
+                self._retract(connection, study.id)
         if image.is_film:
             history.note_film(connection, study.id, image.acquired, whole=study.forwarded or not fetched)
             self._take_from_other_patients(connection, study.id, image)

@@ -104,11 +104,18 @@ def forget(connection: Connection, study_id: int, due_at: float) -> None:
 def still_holds(connection: Connection, prior: FilmStudy, film_digest: str) -> bool:
     """Whether a prior is still the same patient's, and the same film, as when a worker was given it."""
     now = film_study(connection, prior.uid)
-    if now is None or now.patient.contradicts(prior.patient):
+    if now is None or now.patient != prior.patient:
         return False
     if now.examined:
         return now.memory is not None and now.memory.film_digest == film_digest
     return now.generation == prior.generation
+
+
+def compared_patients(connection: Connection, study_id: int) -> list[Patient]:
+    """Of the studies that this one was compared with, and of those that were compared with it."""
+    priors = select(comparisons.c.prior_id).where(comparisons.c.study_id == study_id)
+    dependents = select(comparisons.c.study_id).where(comparisons.c.prior_id == study_id)
+    return [study.patient for study in _film_studies(connection, studies.c.id.in_(priors.union(dependents)))]
 
 
 def note_comparisons(connection: Connection, study_id: int, film_digests: Mapping[int, str]) -> None:

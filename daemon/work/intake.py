@@ -78,13 +78,14 @@ class Intake:
         self._spool.write_instance(study_uid, image.digest, content)
         with self._lock:
             if fetched:
-                self._arrivals.add(image, max(self._quiet_seconds, FETCH_SECONDS), fetched=True)
+                leads = not (study_uid in self._fetches and self._fetches[study_uid].arrived)
+                self._arrivals.add(image, max(self._quiet_seconds, FETCH_SECONDS), fetched=True, leads=leads)
             else:
-                if self._sending.get(association) != study_uid:
+                if leads := self._sending.get(association) != study_uid:
                     self._leave(association, self._quiet_seconds)
                 self._sending[association] = study_uid
                 # Until its association ends, a study waits for as long as an association may be silent.
-                self._arrivals.add(image, max(self._quiet_seconds, IDLE_SECONDS))
+                self._arrivals.add(image, max(self._quiet_seconds, IDLE_SECONDS), leads=leads)
             self._count(study_uid, fetched)
 
     def released(self, association: Hashable) -> None:

@@ -30,10 +30,10 @@ MOST_DOUBTS = 20
 class Progress:
     """What the archives have said so far. The search's thread adds to it, and it may be read at any moment."""
 
-    considered: set[str] = field(default_factory=set)
+    considered: dict[Peer, set[str]] = field(default_factory=dict)
     confirmed: set[str] = field(default_factory=set)
     disputed: set[str] = field(default_factory=set)
-    """Study Instance UIDs: asked about, listed under this patient, and listed under another."""
+    """Study Instance UIDs: that each archive was asked about, listed under this patient, and listed under another."""
     unsearchable: set[Peer] = field(default_factory=set)
     """The archives that do not offer C-FIND."""
     failed: bool = False
@@ -51,10 +51,10 @@ def _is_of(match: Dataset, patient: Patient) -> bool:
     return patient.matches(Patient(listed.id, listed.issuer or patient.issuer, listed.birth_date, listed.sex))
 
 
-def _as_listed(study: FilmStudy, matches: list[Dataset]) -> Patient:
+def _as_listed(patient: Patient, own_studies: set[str], matches: list[Dataset]) -> Patient:
     """An archive may add its own issuer to IDs that have none in their images."""
-    own = (Patient.of(match).issuer for match in matches if text(match, "StudyInstanceUID") == study.uid)
-    return replace(study.patient, issuer=study.patient.issuer or next(own, ""))
+    issuers = {Patient.of(match).issuer for match in matches if text(match, "StudyInstanceUID") in own_studies}
+    return replace(patient, issuer=issuers.pop()) if not patient.issuer and len(issuers) == 1 else patient
 
 
 class Retrieval:
@@ -72,17 +72,18 @@ class Retrieval:
                 return
             # Corrections come from one archive only. Two that disagree would correct each other for ever.
             leading = peer is next(iter(self._settings.archives.values()))
-            listed = self._confirm(archive, study, progress, leading)
-            self._complete(archive, study, listed, progress)
+            known = self._history.before(study)
+            listed = self._confirm(archive, study, known, progress, leading)
+            progress.considered[peer] = {other.uid for other in known} | listed.keys()
+            self._complete(archive, study, listed, progress, leading)
 
-    def _confirm(self, archive: Archive, study: FilmStudy, progress: Progress, leading: bool) -> dict[str, Dataset]:
+    def _confirm(
+        self, archive: Archive, study: FilmStudy, known: list[FilmStudy], progress: Progress, leading: bool
+    ) -> dict[str, Dataset]:
         """Returns the patient's studies that may be used, by UID."""
-        known = self._history.before(study)
-        progress.considered |= {other.uid for other in known}
         matches = self._studies(archive, PatientID=study.patient.id)
-        patient = _as_listed(study, matches)
+        patient = _as_listed(study.patient, {other.uid for other in (study, *known)}, matches)
         listed = {text(match, "StudyInstanceUID"): match for match in matches if _is_of(match, patient)}
-        progress.considered |= listed.keys()
         for doubted in [other for other in (study, *known) if other.uid not in listed][:MOST_DOUBTS]:
             if self._is_anothers(archive, doubted.uid, patient):
                 log.warning("an archive has a study under another identity", study=doubted.id)
@@ -98,13 +99,15 @@ class Retrieval:
         progress.confirmed |= listed.keys()
         return listed
 
-    def _complete(self, archive: Archive, study: FilmStudy, listed: dict[str, Dataset], progress: Progress) -> None:
+    def _complete(
+        self, archive: Archive, study: FilmStudy, listed: dict[str, Dataset], progress: Progress, leading: bool
+    ) -> None:
         wanted = self._settings.priors.count
         for uid in self._earlier(study, listed):
             if not wanted:
                 break
             try:
-                wanted -= self._obtain(archive, uid)
+                wanted -= self._obtain(archive, uid, study.patient, leading)
             except Declined as error:
                 log.warning("a prior was not fetched", study=study.id, reason=str(error))
                 progress.failed = True
@@ -126,9 +129,11 @@ class Retrieval:
                 dated += [(began, uid)] * (uid != study.uid and not says_other_part(match))
         return [uid for _, uid in sorted(dated, reverse=True)]
 
-    def _obtain(self, archive: Archive, uid: str) -> bool:
+    def _obtain(self, archive: Archive, uid: str, patient: Patient, leading: bool) -> bool:
         """Returns whether the study may have a chest film, and so counts."""
         known = self._history.study(uid)
+        if known and known.patient.contradicts(patient):  # It has been merged into this patient since we got it.
+            return leading and self._fetch(archive, uid)
         if known and known.whole and known.examined and not known.memory:
             return False
         return bool(known and known.whole and self._past.source(known)) or self._fetch(archive, uid)

@@ -80,7 +80,7 @@ class Searches:
         finished = search.wait(self._seconds_left(search, study))
         if len(progress.unsearchable) == len(set(self._archives.values())):
             return Confirmation()
-        if finished and not progress.failed and self._outdated(progress, study):
+        if finished and self._outdated(progress, study):
             with self._lock:
                 again = self._begin(study, progress)
             finished = again.wait(max(self._seconds_left(search, study), min(self._wait_seconds, AGAIN_SECONDS)))
@@ -92,8 +92,9 @@ class Searches:
         return Confirmation(frozenset(progress.confirmed - progress.disputed), problem)
 
     def _outdated(self, progress: Progress, study: FilmStudy) -> bool:
-        """Whether an earlier study has arrived that the archives were not asked about."""
-        return any(other.uid not in progress.considered for other in self._history.before(study))
+        """Whether an earlier study has arrived that one of the archives was not asked about."""
+        earlier = {other.uid for other in self._history.before(study)}
+        return any(earlier - considered for considered in progress.considered.values())
 
     def _seconds_left(self, search: _Search, study: FilmStudy) -> float:
         return max(search.began_at, study.due_at) + self._wait_seconds - time.time()

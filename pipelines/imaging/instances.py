@@ -132,7 +132,7 @@ def acquired(header: Dataset) -> datetime | None:
     day, own_clock = next((level for level in levels if level[0]), (None, None))
     if day is None:
         return None
-    clock = next((clock for other_day, clock in levels if clock and other_day in (day, None)), time.min)
+    clock = next((clock for other, clock in levels if clock and clock != time.min and other in (day, None)), time.min)
     moment = datetime.combine(day, clock)
     # A study that began before midnight may date itself, and give only the time of an image from after it.
     past_midnight = own_clock and datetime.combine(day, own_clock) - moment > timedelta(hours=12) and day < date.max

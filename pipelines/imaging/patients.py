@@ -1,7 +1,7 @@
 """Whose an image is, and which of two images came first."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time
 from typing import Self
 
@@ -47,6 +47,11 @@ class Patient:
     def contradicts(self, other: Self) -> bool:
         details = (self.birth_date, other.birth_date), (self.sex, other.sex)
         return self.key != other.key or any(ours and theirs and ours != theirs for ours, theirs in details)
+
+    def completed_by(self, other: Self | None) -> Self:
+        return (
+            replace(self, birth_date=self.birth_date or other.birth_date, sex=self.sex or other.sex) if other else self
+        )
 
     def matches(self, other: Self) -> bool:
         return self.identified and not self.contradicts(other)

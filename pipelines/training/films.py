@@ -9,7 +9,7 @@ from PIL import Image
 
 from chestnode.pipelines.arrays import Floats, Labels, Mask
 from chestnode.pipelines.cxr.canvas import SIZE, to_canvas
-from chestnode.pipelines.training.tables import SPLITS, choice, read_table
+from chestnode.pipelines.training.tables import SPLITS, choice, optional_number, read_table
 
 BRIXIA_COLUMNS = ("brixia_ru", "brixia_rm", "brixia_rl", "brixia_lu", "brixia_lm", "brixia_ll")
 
@@ -85,17 +85,17 @@ def _film(folder: Path, row: dict[str, str]) -> Film:
         split=choice(row, "split", SPLITS),
         source=row["source"].lower(),
         view=row["view"].upper().removesuffix("-SUPINE"),
-        age_years=float(row["age"]) if row["age"] else None,
+        age_years=optional_number(row, "age"),
         sex=row["sex"].upper(),
         finding=choice(row, "finding", ("covid", "pneumonia", "normal", "other", "out-of-scope")),
         detail=row["detail"].lower(),
         read_by_radiologist=row["label_basis"].lower().startswith("radiologist"),
         has_mask=choice(row, "has_mask", ("0", "1")) == "1",
-        extent=float(row["extent"]) if row["extent"] else None,
+        extent=optional_number(row, "extent"),
         brixia=tuple(int(row[column]) for column in BRIXIA_COLUMNS) if row["brixia"] else None,
         brixia_junior=tuple(map(int, row.get("brixia_reader2", "").split())) or None,
         visit=int(row["visit"]) if row.get("visit") else None,
-        day=float(row["day"]) if row.get("day") else None,
+        day=optional_number(row, "day") if "day" in row else None,
         boxes=tuple(tuple(map(float, box.split())) for box in row["opacity_boxes"].split(";") if box),
         trainable="-ND" not in row["licence"].upper(),
     )

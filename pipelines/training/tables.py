@@ -1,6 +1,7 @@
 """The CSV tables that describe a collection."""
 
 import csv
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -34,6 +35,14 @@ def _cells(names: list[str], row: list[str]) -> dict[str, str]:
     if len(row) != len(names):
         raise ValueError(f"{len(row)} cells under {len(names)} column names")
     return dict(zip(names, row, strict=True))
+
+
+def optional_number(row: dict[str, str], column: str) -> float | None:
+    if not row[column]:
+        return None
+    if not math.isfinite(value := float(row[column])):
+        raise ValueError(f"{column} is {row[column]!r}, and must be a number or empty")
+    return value
 
 
 def choice(row: dict[str, str], column: str, allowed: tuple[str, ...]) -> str:
