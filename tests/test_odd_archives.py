@@ -6,7 +6,13 @@ import time
 from functools import partial
 
 import pytest
+from pydicom import Dataset
+from pynetdicom import build_context
 
+from chestnode.daemon.config import Peer
+from chestnode.daemon.demo.harness import free_port
+from chestnode.daemon.dimse.archive import FIND
+from chestnode.daemon.dimse.association import associate
 from tests.programs import Node
 from tests.samples import course, edited, study_uids
 from tests.scripted_archive import scripted_archive
@@ -82,3 +88,17 @@ def test_a_correction_that_is_only_in_the_archives_database_still_ends_the_compa
         node.store(third)
         assert node.course(third) == study_uids(second, third)
         assert node.course(second, revision=2) == study_uids(second)
+
+
+def test_no_match_is_lost_when_pynetdicoms_reactor_wakes_during_a_query(monkeypatch):
+    films, peer = course(None, None, None), Peer(port=free_port())
+    query = edited(Dataset(), QueryRetrieveLevel="STUDY", StudyInstanceUID="")
+    with (
+        scripted_archive(peer.port, films, None, monkeypatch),
+        associate("US", peer, [build_context(FIND)]) as association,
+    ):
+        association.dimse_timeout = 3
+        responses = association.send_c_find(query, FIND)
+        association._reactor_checkpoint.set()
+        time.sleep(0.5)
+        assert [match.StudyInstanceUID for _, match in responses if match] == study_uids(*films)

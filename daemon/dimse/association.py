@@ -38,7 +38,19 @@ def associate(
         raise Unreachable(f"It rejects us. Check that it is called {peer.ae_title}, and that it knows {own_ae_title}.")
     if not association.is_established and not association.rejected_contexts:
         raise Unreachable(f"No DICOM answer from {peer.host}:{peer.port}.")
+    _keep_responses(association)
     try:
         yield association
     finally:
         association.release()
+
+
+def _keep_responses(association: Association) -> None:
+    """Stop pynetdicom's reactor from taking messages, since no peer sends us a request that we did not ask for.
+
+    When one request closely follows another, the reactor may wake although it was told to pause. It then takes a
+    response and drops it: a C-FIND loses a match, or waits until it times out. The reactor is the one caller that
+    does not block.
+    """
+    next_message = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: next_message(True) if block else (None, None)  # type: ignore[method-assign]
