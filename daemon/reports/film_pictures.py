@@ -33,8 +33,8 @@ def film_pictures(analysis: CxrAnalysis) -> list[Image.Image]:
         pictures.append(page.finish())
     if cxr.progression:
         pictures.append(comparison_picture(analysis))
-        if cxr.progression.verdict != "unchanged":
-            pictures.append(change_heat_picture(analysis, film))
+    if analysis.course.heat is not None:
+        pictures.append(change_heat_picture(analysis, film))
     return pictures
 
 

@@ -13,7 +13,8 @@ from pydicom.uid import UID, generate_uid
 
 from chestnode.daemon import VERSION
 from chestnode.pipelines.findings import Findings
-from chestnode.pipelines.imaging.instances import MANUFACTURER, code, parse_date, parse_time, text, values
+from chestnode.pipelines.imaging.instances import MANUFACTURER, parse_date, parse_time, text, values
+from chestnode.pipelines.imaging.patients import sex_of
 
 _REQUIRED = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
 _OPTIONAL_TEXT = ("IssuerOfPatientID", "StudyDescription")
@@ -40,7 +41,7 @@ def read_identity(file: Path | BinaryIO) -> Dataset:
     for keyword in _OPTIONAL:
         if values(source, keyword):
             header.add(source[keyword])
-    header.PatientSex = sex if (sex := code(source, "PatientSex")) in ("M", "F", "O") else ""
+    header.PatientSex = sex_of(source)
     if re.fullmatch(r"\d{3}[DWMY]", text(source, "PatientAge")):
         header.PatientAge = source.PatientAge
     for keyword in ("PatientBirthDate", "StudyDate"):

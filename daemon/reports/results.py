@@ -17,6 +17,7 @@ from chestnode.daemon.reports.sr import build_sr
 from chestnode.pipelines.analysis import Analysis
 from chestnode.pipelines.ct.pipeline import CtAnalysis
 from chestnode.pipelines.cxr.pipeline import CxrAnalysis
+from chestnode.pipelines.imaging.png import as_png
 
 
 def result_files(
@@ -32,19 +33,13 @@ def result_files(
     pictures = {capture_stem(number): picture for number, picture in enumerate(_pictures(analysis), 1)}
     # Compression releases the interpreter's lock, which building DICOM objects holds throughout.
     with ThreadPoolExecutor(1) as compressor:
-        pngs = compressor.map(_png, [picture.copy() for picture in pictures.values()])
+        pngs = compressor.map(as_png, [picture.copy() for picture in pictures.values()])
         for number, (stem, picture) in enumerate(pictures.items(), 1):
             files[f"{stem}.dcm"] = _encoded(build_capture(series, number, picture, [*sources, *priors[-1:]]))
         if sources:
             series = Series(patient, findings, "chest report", series_number + 1)
             files[SR_FILE] = _encoded(build_sr(series, sources, priors, predecessor))
         return files | {f"{stem}.png": png for stem, png in zip(pictures, pngs, strict=True)}
-
-
-def _png(picture: Image.Image) -> bytes:
-    buffer = BytesIO()
-    picture.save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
 
 
 def _pictures(analysis: Analysis) -> list[Image.Image]:

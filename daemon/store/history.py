@@ -12,7 +12,7 @@ from sqlalchemy.dialects.sqlite import insert
 from chestnode.daemon.store import rows
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import withdraw
-from chestnode.daemon.store.schema import State, comparisons, history, instances, studies
+from chestnode.daemon.store.schema import State, comparisons, history, studies
 from chestnode.pipelines.imaging.patients import Patient
 
 
@@ -156,4 +156,4 @@ class History:
 
     def digests(self, study: FilmStudy) -> list[str]:
         with self._transaction() as connection:
-            return list(connection.scalars(select(instances.c.digest).where(instances.c.study_id == study.id)))
+            return rows.digests(connection, study.id)

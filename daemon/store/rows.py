@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
-from chestnode.daemon.store.schema import State, studies
+from chestnode.daemon.store.schema import State, instances, studies
 from chestnode.pipelines.imaging.patients import Patient
 
 # Built once, because they run for every instance received.
@@ -30,6 +30,11 @@ def restart(connection: Connection, study_id: int, due_at: float) -> None:
     """Have a forwarded study analysed again. An attempt that is under way will be discarded."""
     later = {"generation": studies.c.generation + 1, "due_at": func.max(studies.c.due_at, due_at)}
     connection.execute(studies.update().where(studies.c.id == study_id, studies.c.forwarded).values(AFRESH | later))
+
+
+def digests(connection: Connection, study_id: int) -> list[str]:
+    """Of the study's images, which name their files in the spool."""
+    return list(connection.scalars(select(instances.c.digest).where(instances.c.study_id == study_id)))
 
 
 def patient_of(study: Row[Any]) -> Patient | None:

@@ -10,7 +10,7 @@ from chestnode.daemon.store import history, rows
 from chestnode.daemon.store.history import FilmStudy, Memory
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import enqueue, settle
-from chestnode.daemon.store.schema import State, instances, studies
+from chestnode.daemon.store.schema import State, studies
 from chestnode.pipelines.findings import Findings
 
 ATTEMPTS = 2
@@ -65,7 +65,7 @@ class Studies:
             if study is None:
                 return None
             rows.change(connection, study.id, state=State.ANALYSING)
-            digests = list(connection.scalars(select(instances.c.digest).where(instances.c.study_id == study.id)))
+            digests = rows.digests(connection, study.id)
             films = history.film_study(connection, study.uid)
             return Claim(study.id, study.uid, study.generation, study.revision + 1, study.attempts, digests, films)
 

@@ -40,7 +40,7 @@ class Course:
     progression: Progression | None = None
     since_first: Progression | None = None
     heat: Floats | None = None
-    """Grad-CAM of the change since the last prior, on the current canvas."""
+    """Grad-CAM of the change since the last prior, on the current canvas. None where there is no clear change."""
     warnings: Sequence[str] = ()
     withheld: str | None = None
     """Why there is no `progression`."""
@@ -60,7 +60,8 @@ def follow(film: Record, earlier: Earlier, models: Models) -> Course:
     warnings += _technique(progression, view_of(film.header), "the prior")
     warnings += _technique(since_first, view_of(film.header), "the episode's first film") if since_first else []
     warnings += _relapse(curve[first:], [progression, since_first])
-    return Course(films[:-1], curve, progression, since_first, comparer.heat(films[-2], film), warnings)
+    heat = None if progression.verdict == "unchanged" else comparer.heat(films[-2], film)
+    return Course(films[:-1], curve, progression, since_first, heat, warnings)
 
 
 def _priors(film: Record, earlier: Earlier) -> tuple[list[Record], str]:

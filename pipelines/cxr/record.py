@@ -22,6 +22,7 @@ from chestnode.pipelines.cxr.severity import Scores, score_zones
 from chestnode.pipelines.cxr.technique import view_of
 from chestnode.pipelines.imaging.instances import acquired, text
 from chestnode.pipelines.imaging.patients import Patient
+from chestnode.pipelines.imaging.png import as_png
 from chestnode.pipelines.imaging.radiograph import orientation_of
 from chestnode.pipelines.networks.architectures import FilmSeverity
 from chestnode.pipelines.networks.models import Models
@@ -38,12 +39,6 @@ def quantised(canvas: Floats) -> NDArray[np.uint16]:
 
 def as_canvas(levels: NDArray[Any]) -> Floats:
     return np.asarray(levels / np.float32(WHITE), np.float32)
-
-
-def _png(image: NDArray[Any]) -> bytes:
-    buffer = BytesIO()
-    Image.fromarray(image).save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
 
 
 def _versions(models: Models) -> dict[str, str]:
@@ -69,7 +64,8 @@ class Record:
         scores = score_zones(models.get("cxr-severity", FilmSeverity), canvas, lungs, orientation_of(header).aspect)
         levels, facts = quantised(canvas), f"{text(header, 'SOPInstanceUID')} {acquired(header)} {view_of(header)}"
         digest = hashlib.sha256(facts.encode() + levels.tobytes()).hexdigest()
-        return cls(header_bytes, _png(levels), _png(lungs), scores, _versions(models), digest)
+        canvas_png, lungs_png = (as_png(Image.fromarray(image)) for image in (levels, lungs))
+        return cls(header_bytes, canvas_png, lungs_png, scores, _versions(models), digest)
 
     def under(self, models: Models) -> Self:
         """This record if these models made it, and otherwise the one that they make of its canvas."""

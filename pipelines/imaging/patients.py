@@ -18,6 +18,11 @@ _NOT_LITERAL = set("*?\\\N{REPLACEMENT CHARACTER}")
 """A query would read these as patterns or lists, and they are what an undecodable character becomes."""
 
 
+def sex_of(header: Dataset) -> str:
+    """Empty unless it is a value that DICOM allows."""
+    return sex if (sex := code(header, "PatientSex")) in ("M", "F", "O") else ""
+
+
 @dataclass(frozen=True)
 class Patient:
     """An unknown value is empty."""
@@ -31,8 +36,8 @@ class Patient:
     def of(cls, header: Dataset) -> Self:
         qualifiers = next(iter(header.get("IssuerOfPatientIDQualifiersSequence") or ()), Dataset())
         issuer = text(header, "IssuerOfPatientID") or text(qualifiers, "UniversalEntityID")
-        born, sex = parse_date(text(header, "PatientBirthDate")), code(header, "PatientSex")
-        return cls(text(header, "PatientID"), issuer, born.isoformat() if born else "", sex * (sex in ("M", "F", "O")))
+        born = parse_date(text(header, "PatientBirthDate"))
+        return cls(text(header, "PatientID"), issuer, born.isoformat() if born else "", sex_of(header))
 
     @property
     def key(self) -> str:

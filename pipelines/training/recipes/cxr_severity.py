@@ -48,7 +48,7 @@ def label_kind(film: Film) -> str | None:
         return "normal" if film.read_by_radiologist or film.source != "nih" else "normal by report"
     if film.read_by_radiologist:
         return "boxes" if film.boxes else "other" if film.finding == "other" else None
-    return "unscored" if film.source != "nih" and film.finding != "out-of-scope" else None
+    return "unscored" if film.source != "nih" else None
 
 
 def _bounds(film: Film, lungs: Labels) -> tuple[Floats, Floats]:
