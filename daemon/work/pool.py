@@ -56,9 +56,11 @@ class Worker:
         future = self._pool.schedule(function, arguments, timeout=deadline_seconds)
         done = threading.Event()
         future.add_done_callback(lambda _: done.set())
-        while not done.wait(0.2):  # pebble leaves the futures of a stopped pool unfinished.
-            if self._closed.is_set():
-                raise CancelledError
+        # pebble leaves the futures of a stopped pool unfinished, or fails them as if the worker had crashed.
+        while not (done.wait(0.2) or self._closed.is_set()):
+            pass
+        if self._closed.is_set():
+            raise CancelledError
         try:
             result: T = future.result()
         except ProcessExpired as error:
