@@ -7,6 +7,7 @@ import tempfile
 import time
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +50,13 @@ def film(small=None):
     return [samples.film(np.asarray(pixels).astype(np.uint16))]
 
 
+@cache
+def full_size_phantom():
+    return make_phantom(300, 512)
+
+
 def ct(slices):
-    phantom = make_phantom(300, 512)
+    phantom = full_size_phantom()
     phantom = replace(phantom, hu=phantom.hu.repeat(slices // 300, 0))
     return lambda: phantom_series(phantom)
 
@@ -116,6 +122,22 @@ def with_priors(folder, node, orthanc, count, *, known):
     row(f"{name}: from the last image to all results in Orthanc", seconds(ours), peer)
 
 
+def with_a_prior_ct(node, orthanc):
+    """The second scan fetches the first, and the third finds both remembered."""
+    first, second, third = (
+        [samples.edited(image, PatientID="COURSE", StudyDate=f"2024030{day}") for image in ct(300)()]
+        for day in (1, 4, 7)
+    )
+    orthanc.store(*first, *second)
+    for name, scan, count in (("1 fetched prior", second, 2), ("2 remembered priors", third, 3)):
+        node.store(*scan)
+        row(
+            f"CT, 300 slices, with {name}: from the last image to all results in Orthanc",
+            seconds([timed(node.findings, scan[0])]),
+        )
+        assert len(node.findings(scan[0])["ct"]["course"]) == count, "a prior was missed"
+
+
 def main(folder):
     print("| Work | chestnode | Peer |\n|---|---|---|")
     usual = {"Film, 2,500 x 3,000": film, "CT, 300 slices": ct(300)}
@@ -131,7 +153,9 @@ def main(folder):
                 through_dicom(folder, node, orthanc, name, make, REPEATS)
             for count, known in ((1, True), (5, True), (50, True), (5, False)):
                 with_priors(folder, node, orthanc, count, known=known)
-            through_dicom(folder, node, orthanc, "CT, 3,000 slices", ct(3000), 1)
+            with_a_prior_ct(node, orthanc)
+            for slices in (600, 3000):
+                through_dicom(folder, node, orthanc, f"CT, {slices:,} slices", ct(slices), 1)
     released_models()
     for name, make in usual.items():
         paths = samples.save(folder / name, *make())

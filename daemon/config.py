@@ -54,12 +54,15 @@ class Analysis(_Section):
 
 class Results(_Section):
     series_number: int = Field(9000, ge=1, le=1_000_000)
+    forecast: bool = False
 
 
 class Priors(_Section):
     look_back_days: int = Field(365, ge=0, le=36_500)
     count: int = Field(5, ge=1, le=30)
     wait_seconds: float = Field(10, ge=0, le=600)
+    ct_count: int = Field(2, ge=1, le=6)
+    ct_wait_seconds: float = Field(60, ge=0, le=3600)
 
 
 class Peer(_Section):

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from chestnode.pipelines.ct.pipeline import CtAnalysis, analyse_ct
-from chestnode.pipelines.cxr.course import Earlier
-from chestnode.pipelines.cxr.pipeline import CxrAnalysis, analyse_films, choose_film
-from chestnode.pipelines.cxr.record import Record
+from chestnode.pipelines.ct.pipeline import CtAnalysis, analyse_ct, report_ct
+from chestnode.pipelines.cxr.pipeline import CxrAnalysis, analyse_films, report_film
 from chestnode.pipelines.findings import Findings
 from chestnode.pipelines.imaging.instances import Instance, Kind, text
 from chestnode.pipelines.imaging.scope import check_one_patient, says_other_part
+from chestnode.pipelines.imaging.timeline import Earlier
+from chestnode.pipelines.memory import Records
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.refusal import NO_CHEST_MODALITY, Reason, Refusal, first_admitted
 
@@ -21,7 +21,7 @@ class NoAnalysis:
 
 
 Analysis = CxrAnalysis | CtAnalysis | NoAnalysis
-Pipeline = Callable[[Sequence[Instance], Models], Analysis]
+Pipeline = Callable[[Sequence[Instance], Models, Earlier], Analysis]
 _NO_PRIORS = Earlier()
 
 
@@ -34,8 +34,8 @@ def analyse(instances: Sequence[Instance], models: Models, earlier: Earlier = _N
             raise Refusal(Reason.NO_CHEST_MODALITY, NO_CHEST_MODALITY)
         check_one_patient(headers)
         routes: list[tuple[Pipeline, list[Instance]]]
-        routes = [(analyse_ct, scans), (partial(analyse_films, earlier=earlier), films)]
-        return first_admitted(partial(pipeline, images, models) for pipeline, images in routes if images)
+        routes = [(analyse_ct, scans), (analyse_films, films)]
+        return first_admitted(partial(pipeline, images, models, earlier) for pipeline, images in routes if images)
     except Refusal as refusal:
         reason, why = refusal.reason, refusal.text
     if headers and all(map(says_other_part, headers)):
@@ -44,11 +44,9 @@ def analyse(instances: Sequence[Instance], models: Models, earlier: Earlier = _N
     return NoAnalysis(Findings(study_instance_uid=study_uid, status="not_analysed", reason=why, reason_code=reason))
 
 
-def remember(instances: Sequence[Instance], models: Models) -> Record | None:
-    """The record of a study's film, without a report. None if it has no film that can be judged."""
-    films = [instance for instance in instances if instance.kind is Kind.FILM]
-    try:
-        check_one_patient([instance.header for instance in instances if instance.kind is not Kind.OTHER])
-        return choose_film(films, models)[0] if films else None
-    except Refusal:
-        return None
+def report(records: Records, models: Models, earlier: Earlier) -> CxrAnalysis | CtAnalysis:
+    """On a study whose images are gone."""
+    if records.scan:
+        return report_ct(records.scan, models, earlier)
+    assert records.film
+    return report_film(records.film, models, earlier)

@@ -13,3 +13,18 @@ RIGHT, LEFT = 1, 2
 SIDES = {"right": RIGHT, "left": LEFT}
 LEVELS = ("upper", "middle", "lower")
 ZONES = tuple(f"{side}_{level}" for side in SIDES for level in LEVELS)
+
+LOBES = {"right_upper": 1, "right_middle": 2, "right_lower": 3, "left_upper": 4, "left_lower": 5}
+"""The labels of a lobe map."""
+
+GROUND_GLASS, CONSOLIDATION, EFFUSION = 1, 2, 3
+"""The labels of a lesion map."""
+LESIONS = {"ground_glass": GROUND_GLASS, "consolidation": CONSOLIDATION, "effusion": EFFUSION}
+
+
+def involved(lesions: Labels) -> Mask:
+    return np.asarray((lesions == GROUND_GLASS) | (lesions == CONSOLIDATION))
+
+
+def lobes_of(side: str) -> dict[str, int]:
+    return {name: label for name, label in LOBES.items() if name.startswith(side)}

@@ -12,6 +12,8 @@ Verdict = Literal["worse", "improved", "unchanged", "mixed"]
 View = Literal["AP", "PA"]
 Moment = str
 """ISO 8601 in the header's local time: a date, with the time if the header gives one."""
+FLOOR_PERCENT = 1.0
+"""Less involvement of a CT is within the error of the outlines."""
 
 
 class _Value(BaseModel):
@@ -89,6 +91,33 @@ class Involvement(_Value):
     volume_ml: int = Field(gt=0)
     involved_ml: int = Field(ge=0)
     involved_percent: float = Field(ge=0, le=100)
+    mean_hu: int
+
+
+class Lobe(Involvement):
+    score: int = Field(ge=0, le=5)
+
+
+class Lesion(_Value):
+    """All of one class."""
+
+    volume_ml: int = Field(ge=0)
+    mean_hu: int | None
+    percent: float | None
+    """Of the lungs. Effusion lies outside them, and has none."""
+
+
+class Extent(Involvement):
+    """All that is counted in a CT's label maps."""
+
+    score: int | None = Field(ge=0, le=25)
+    lungs: dict[str, Involvement]
+    lobes: dict[str, Lobe] | None
+    lesions: dict[str, Lesion]
+
+    @property
+    def has_opacity(self) -> bool:
+        return self.involved_percent >= FLOOR_PERCENT or bool(self.score)
 
 
 class KeyLesion(_Value):
@@ -99,14 +128,81 @@ class KeyLesion(_Value):
     outline: Outline
 
 
-class CtFindings(Involvement):
-    score: None = None
-    lungs: dict[str, Involvement]
+class Pattern(Pneumonia):
+    """`probability` is the share of the lesion regions that look like pneumonia."""
+
+    regions: int
+    positive_regions: int
+    quantity: float
+    """Q."""
+
+
+class Estimate(_Value):
+    meaning: str
+    unit: str
+    value: float
+    low: float
+    high: float
+
+
+class VolumeChange(_Value):
+    prior_involved_ml: int
+    change_ml: int
+    margin_ml: int
+    verdict: Verdict | None
+
+
+class ExtentChange(VolumeChange):
+    lungs: dict[str, VolumeChange]
+    lobes: dict[str, VolumeChange] | None
+
+
+class CtProgression(ExtentChange):
+    """The change since the last CT. There is no verdict where the two scans are not comparable."""
+
+    prior_study_instance_uid: str
+    prior_acquired: Moment
+    prior_involved_percent: float
+    prior_score: int | None
+    days: float = Field(ge=0)
+    lung_volume_change_percent: int
+    contrast_changed: bool
+
+
+class CourseScan(_Value):
+    study_instance_uid: str
+    acquired: Moment
+    involved_ml: int
+    involved_percent: float
+    score: int | None
+    quantity: float
+    relative_severity: int | None
+    """S: Q as a percentage of Q in the episode's first scan with a pneumonia pattern. None before that scan."""
+    verdict: Verdict | None
+    """Against the scan before."""
+    starts_episode: bool
+
+
+class Forecast(_Value):
+    """Percent involved, some days after this scan."""
+
+    extrapolation: Literal[True] = True
+    scans: int
+    days: float
+    involved_percent: float
+    low: float
+    high: float
+
+
+class CtFindings(Extent):
     key_lesions: dict[str, KeyLesion]
-    lobes: None = None
-    lesions: None = None
-    pneumonia: None = None
-    progression: None = None
+    pneumonia: Pattern
+    estimates: dict[str, Estimate]
+    contrast: bool
+    progression: CtProgression | None = None
+    course: list[CourseScan] = []
+    """Oldest first, ending with this scan. Empty if it has no date."""
+    forecast: Forecast | None = None
 
 
 class Findings(_Value):
@@ -129,8 +225,3 @@ class Findings(_Value):
     def reportable(self) -> bool:
         """False for a study that is not ours to report."""
         return self.reason_code is None or self.reason_code.concerns_chest
-
-
-def unmeasured(prefix: str, value: BaseModel) -> dict[str, str]:
-    """The `withheld` entries of the values that no released model measures."""
-    return {f"{prefix}.{name}": "No released model measures this." for name, field in value if field is None}

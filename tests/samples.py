@@ -66,13 +66,23 @@ def film(pixels=None, *, photometric="MONOCHROME2", bits=12, **attributes):
 
 
 @cache
-def phantom():
-    return make_phantom(slices=60, size=192)
+def phantom(disease=1):
+    return make_phantom(slices=60, size=192, disease=disease)
 
 
-def ct(**attributes):
+def lesion_ml(phantom):
+    return phantom.lesions.sum() * phantom.pixel_mm**2 * phantom.step_mm / 1000
+
+
+def ct(disease=1, **attributes):
     """From the feet to the head."""
-    return [edited(image, **attributes) for image in phantom_series(phantom())]
+    return [edited(image, **attributes) for image in phantom_series(phantom(disease))]
+
+
+def ct_course(*diseases):
+    """One new patient's scans, five days apart from 1 March 2024."""
+    patient_id = f"{PATIENT_ID}-{uid.generate_uid()[-12:]}"
+    return [ct(disease, PatientID=patient_id, StudyDate=f"202403{1 + 5 * n:02}") for n, disease in enumerate(diseases)]
 
 
 def enhanced(series):

@@ -14,11 +14,11 @@ from pydicom import uid
 
 from chestnode.daemon.work.job import released_models, run_job
 from chestnode.daemon.work.messages import JobRequest, Prior
-from chestnode.pipelines.analysis import analyse, remember
+from chestnode.pipelines.analysis import analyse
 from chestnode.pipelines.cxr import profile
-from chestnode.pipelines.cxr.course import Earlier
-from chestnode.pipelines.cxr.record import Record
 from chestnode.pipelines.cxr.verdict import ZONE_MARGIN
+from chestnode.pipelines.imaging.timeline import Earlier
+from chestnode.pipelines.memory import Records, remember
 from chestnode.pipelines.networks.architectures import FilmSeverity
 from tests import samples
 from tests.samples import consolidated, course, edited
@@ -73,7 +73,7 @@ def test_swapping_real_films_gives_exactly_the_opposite(compared, held_out_films
 def test_grad_cam_of_the_change_ignores_an_opacity_that_stayed(tmp_path, place):
     old = consolidated(LEFT if place == RIGHT else RIGHT)
     prior, film = ([image] for image in samples.instances(tmp_path, *course(old, consolidated(place, pixels=old))))
-    heat = analyse(film, released_models(), Earlier([remember(prior, released_models())])).course.heat
+    heat = analyse(film, released_models(), Earlier(list(remember(prior, released_models())))).course.heat
     peak = np.array(np.unravel_index(heat.argmax(), heat.shape)) / 512 * old.shape
     assert np.hypot(*(peak - place)) < 80
     assert np.abs(heat[:, 256:] if place == RIGHT else heat[:, :256]).max() < 0.5
@@ -178,9 +178,9 @@ def test_records_give_the_same_report_as_the_originals(remembered):
 
 def test_a_record_of_other_models_is_scored_again(remembered):
     result, prior, record = remembered
-    old = Record.from_bytes(prior.record.read_bytes())
+    old = Records.from_bytes(prior.record.read_bytes()).film
     stale = replace(old, versions={"cxr-severity": "older"}, scores=replace(old.scores, zones=(3.0,) * 6))
-    prior.record.write_bytes(stale.to_bytes())
+    prior.record.write_bytes(Records(film=stale).to_bytes())
     again = run_job(JobRequest([], 9000, priors=[prior], record=record))
     assert again.findings == result.findings
     assert again.records[prior.study_uid] == result.records[prior.study_uid]
@@ -207,7 +207,7 @@ def test_a_priors_encoding_changes_nothing(compared, syntax):
 def test_the_profile_is_mended(tmp_path):
     network = released_models().get("cxr-severity", FilmSeverity)
     films = samples.instances(tmp_path, *course(None, consolidated(RIGHT)))
-    pair = tuple(remember([film], released_models()).scores for film in films)
+    pair = tuple(remember([film], released_models()).film.scores for film in films)
 
     def step(verdict, days=1, age=None):
         return profile.next_score(network, 50, pair, verdict, days, age) - 50

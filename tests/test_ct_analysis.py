@@ -1,8 +1,31 @@
+import shutil
+
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image
+from scipy import ndimage
 
+from chestnode.daemon.reports.header import read_identity
+from chestnode.daemon.reports.results import result_files
+from chestnode.daemon.work.job import released_models
+from chestnode.pipelines.analysis import analyse
+from chestnode.pipelines.arrays import RIGHT, involved
+from chestnode.pipelines.components import extent
+from chestnode.pipelines.ct.effusion import segment_effusion
+from chestnode.pipelines.ct.estimates import disagreement
+from chestnode.pipelines.ct.lesions import segment_lesions
+from chestnode.pipelines.ct.lungs import segment_lungs
+from chestnode.pipelines.findings import Estimate
+from chestnode.pipelines.memory import Records
+from chestnode.pipelines.networks.models import Models
+from chestnode.pipelines.networks.storage import serialise
+from chestnode.pipelines.networks.volumetric import Target, VolumeRegressor
+from chestnode.pipelines.training.figures import dice
+from chestnode.pipelines.training.scans import read_scans
+from chestnode.weights.registry import SHIPPED, Registry
 from tests import needs, samples
+from tests.test_results import numbers
 
 
 def remade(series, change):
@@ -24,7 +47,9 @@ def test_prone_and_enhanced_copies_give_the_same_figures_and_outlines_in_their_o
     series = samples.ct()
     supine = analysed(*series).findings.ct
     prone = remade(samples.ct(ImageOrientationPatient=[-1, 0, 0, 0, -1, 0]), lambda pixels: pixels[::-1, ::-1])
-    other = analysed(samples.enhanced(prone)).findings.ct
+    findings = analysed(samples.edited(samples.enhanced(prone), PatientPosition="HFP")).findings
+    other = findings.ct
+    assert "did not lie supine" in findings.warnings[0]
     assert other.lungs == supine.lungs
     assert np.max(supine.key_lesions["right"].outline, 0)[0] < 96 < np.min(other.key_lesions["right"].outline, 0)[0]
     assert (
@@ -90,5 +115,65 @@ def test_the_chest_is_found_among_other_series(analysed):
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_a_real_scan_has_its_disease_on_the_side_that_the_radiologist_named(analysed):
-    lungs = analysed(*map(pydicom.dcmread, needs.data("ct", "dicom", "ctmd_P002").iterdir())).findings.ct.lungs
-    assert lungs["right"].involved_percent < 1 < lungs["left"].involved_percent
+    result = analysed(*map(pydicom.dcmread, needs.data("ct", "dicom", "ctmd_P002").iterdir()))
+    ct = result.findings.ct
+    assert ct.lungs["right"].involved_percent < 1 < ct.lungs["left"].involved_percent
+    assert [name for name, lobe in ct.lobes.items() if lobe.score > 1] == ["left_upper", "left_lower"]
+    assert (ct.pneumonia.positive, ct.contrast, ct.lesions["effusion"].volume_ml) == (True, False, 0)
+    assert "sc-04.dcm" in result.files
+    record = Records.from_bytes(*(record.content for record in result.records.values())).scan
+    lesions, peaks = involved(record.maps.lesions).astype(np.uint8), []
+    for vote in (vote for vote in record.reading.votes if vote.positive):
+        cells = np.asarray(Image.fromarray(vote.region.cut(lesions)).resize((7, 7), Image.Resampling.BOX))
+        peaks.append((cells.flat[np.argmax(vote.heat)], cells.mean()))
+    at_peak, anywhere = np.mean(peaks, 0)
+    assert at_peak > 2 * anywhere
+
+
+def test_clear_lungs_with_contrast_read_under_one_percent_and_score_nothing(analysed):
+    result = analysed(*map(pydicom.dcmread, needs.data("ct", "dicom", "lidc_0006").iterdir()))
+    ct = result.findings.ct
+    assert (ct.involved_percent < 1, ct.score, ct.pneumonia.positive, ct.contrast) == (True, 0, False, True)
+    assert "sc-03.dcm" not in result.files
+    assert b"Ground glass opacity" not in result.files["sr.dcm"]
+
+
+def test_fluid_behind_a_real_lung_is_effusion_and_no_involvement():
+    scan = next(scan for scan in read_scans(needs.data()) if scan.id == "ctmd_normal002")
+    behind = np.cumsum((scan.lungs == RIGHT)[:, ::-1], 1)[:, ::-1]
+    rows = extent(scan.lungs == RIGHT, 1)
+    fluid = (scan.lungs == RIGHT) & (behind < 12) & (np.indices(scan.hu.shape)[1] > rows.stop - 28)
+    wet = ndimage.binary_dilation(fluid, iterations=2) & (scan.lungs == 0) & (scan.hu < -130) | fluid
+    hu, models = np.where(wet, np.float32(10), scan.hu), released_models()
+    lungs = segment_lungs(models["ct-lungs"], hu)
+    assert dice(segment_effusion(models["ct-effusion"], hu, lungs), fluid) > 0.6
+    assert (segment_lesions(models["ct-lesions"], hu, lungs) > 0)[lungs > 0].mean() < 0.01
+
+
+def test_a_segmentation_far_from_the_estimate_gets_a_warning():
+    estimate = Estimate(meaning="", unit="%", value=20, low=14, high=27)
+    assert [bool(disagreement(percent, estimate)) for percent in (11, 12, 29, 30)] == [True, False, False, True]
+
+
+def test_a_sites_marker_model_joins_the_stage_with_only_its_proven_targets(tmp_path):
+    registry = Registry(shutil.copytree(SHIPPED, tmp_path / "models"))
+    targets = [
+        Target(name=name, meaning=name, unit="%", lowest=50, highest=100, margin=0.1) for name in ("spo2", "noise")
+    ]
+    network = VolumeRegressor(targets)
+    network.outputs.weight.data[:], network.outputs.bias.data[:] = 0, 0.8
+    registry.add("ct-regression-site", serialise(network))
+    assert "ct-regression-site" not in Models(registry).versions("ct")
+    registry.judge("ct-regression-site", beats_baseline=True, proven_targets=("spo2",))
+    instances = samples.instances(tmp_path, *samples.ct())
+    analysis = analyse(instances, Models(registry))
+    spo2 = analysis.ct.estimates["spo2"]
+    assert (spo2.low, spo2.value, spo2.high, list(analysis.ct.estimates)) == (
+        74.5,
+        82,
+        90.5,
+        ["involved_percent", "spo2"],
+    )
+    assert "ct.estimates.noise" in analysis.findings.withheld
+    files = result_files(analysis, read_identity(instances[0].path), 9000, None, forecast=False)
+    assert list(numbers(files["sr.dcm"])["Estimate: spo2"].values()) == [82, 74.5, 90.5]

@@ -1,5 +1,6 @@
 import time
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -13,9 +14,13 @@ from chestnode.daemon.store.history import History, Memory
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
 from chestnode.daemon.store.outbox import REFUSALS, Outbox
+from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.studies import Outcome, Studies
+from chestnode.daemon.work.intake import Intake
 from chestnode.pipelines.findings import Findings
+from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.imaging.patients import Patient
+from tests import samples
 
 FINDINGS = Findings(study_instance_uid="1.2", status="analysed")
 PATIENT = Patient("A17", "", "", "")
@@ -31,7 +36,7 @@ class Books:
         self.studies, self.outbox = Studies(self.ledger), Outbox(self.ledger)
 
     def add(self, digest="a"):
-        Arrivals(self.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", PATIENT, True, None), 0)
+        Arrivals(self.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", PATIENT, Kind.FILM, None), 0)
 
     def finish(self, claim, fingerprint="same"):
         return self.studies.finish(claim, Outcome(FINDINGS, fingerprint, FILES), ["pacs"])
@@ -115,7 +120,7 @@ def test_results_for_a_former_peer_wait_and_say_so(books):
 
 def test_an_attempt_whose_prior_was_corrected_meanwhile_is_discarded(books):
     arrivals = Arrivals(books.ledger, 0)
-    prior = Image("1.1", "1.1.3", "p", "CR", PATIENT, True, None)
+    prior = Image("1.1", "1.1.3", "p", "CR", PATIENT, Kind.FILM, None)
     arrivals.add(prior, 0, fetched=True)
     books.add()
     claim, used = books.studies.claim(), History(books.ledger).study("1.1")
@@ -129,7 +134,7 @@ def test_a_withdrawn_result_is_queued_again_if_the_new_analysis_says_the_same(bo
     books.analyse()
     parcel = books.due()[0]
     for digest, patient in (("b", replace(PATIENT, id="B4")), ("a", PATIENT)):
-        Arrivals(books.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", patient, True, None), 0)
+        Arrivals(books.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", patient, Kind.FILM, None), 0)
     books.outbox.declined(parcel, "Error.", final=False)
     assert (books.outbox.is_pending(parcel), books.due()) == (False, [])
     books.finish(books.studies.claim())
@@ -138,7 +143,7 @@ def test_a_withdrawn_result_is_queued_again_if_the_new_analysis_says_the_same(bo
 
 def test_a_film_that_moves_to_another_patient_during_a_job_is_not_remembered_for_the_first(books):
     arrivals = Arrivals(books.ledger, 0)
-    frontal = Image("1.1", "1.1.3", "p", "CR", PATIENT, True, None)
+    frontal = Image("1.1", "1.1.3", "p", "CR", PATIENT, Kind.FILM, None)
     for image in (frontal, replace(frontal, uid="1.1.4")):
         arrivals.add(image, 0, fetched=True)
     books.add()
@@ -151,16 +156,58 @@ def test_a_film_that_moves_to_another_patient_during_a_job_is_not_remembered_for
 
 def test_fetching_a_study_that_has_had_its_report_starts_nothing(books):
     books.analyse()
-    Arrivals(books.ledger, 0).add(Image("1.2", "1.2.3", "encoded anew", "CR", PATIENT, True, None), 0, fetched=True)
+    Arrivals(books.ledger, 0).add(
+        Image("1.2", "1.2.3", "encoded anew", "CR", PATIENT, Kind.FILM, None), 0, fetched=True
+    )
     assert (books["state"], books.studies.claim()) == ("sending", None)
 
 
 def test_a_birth_date_that_is_filled_in_ends_a_comparison_with_somebody_else(books):
     arrivals = Arrivals(books.ledger, 0)
-    prior = Image("1.1", "1.1.3", "p", "CR", PATIENT, True, None)
-    arrivals.add(Image("1.2", "1.2.3", "a", "CR", replace(PATIENT, birth_date="1950-01-01"), True, None), 0)
+    prior = Image("1.1", "1.1.3", "p", "CR", PATIENT, Kind.FILM, None)
+    arrivals.add(Image("1.2", "1.2.3", "a", "CR", replace(PATIENT, birth_date="1950-01-01"), Kind.FILM, None), 0)
     arrivals.add(prior, 0, fetched=True)
     outcome = Outcome(FINDINGS, "print", FILES, compared={History(books.ledger).study("1.1"): "film"})
     assert books.studies.finish(books.studies.claim(), outcome, ["pacs"]) == ("sending", True)
     arrivals.add(replace(prior, digest="q", patient=replace(PATIENT, birth_date="1985-01-01")), 0, fetched=True)
     assert (books["state"], books.due()) == ("receiving", [])
+
+
+def scan(study_uid, day):
+    return Image(study_uid, f"{study_uid}.1", "a", "CT", PATIENT, Kind.CT, datetime(2024, 3, day))
+
+
+def test_a_ct_waits_while_its_prior_is_arriving_and_a_film_is_no_prior_of_it(books):
+    arrivals, history = Arrivals(books.ledger, 0), History(books.ledger)
+    arrivals.add(scan("1.5", 5), 0)
+    arrivals.add(replace(scan("1.2", 2), kind=Kind.FILM), 60)
+    assert (history.before(history.study("1.5")), history.behind_arrivals(9)) == ([], set())
+    arrivals.add(scan("1.1", 1), 60)
+    assert history.behind_arrivals(9) == {"1.5"}
+    arrivals.complete_within("1.1", 0)
+    assert history.behind_arrivals(9) == set()
+
+
+def test_a_purged_ct_of_an_older_ledger_joins_the_history_when_it_is_fetched_again(books):
+    arrivals = Arrivals(books.ledger, 0)
+    arrivals.add(scan("1.1", 1), 0)
+    with books.ledger.transaction() as connection:
+        connection.execute(schema.history.delete())
+    arrivals.add(scan("1.1", 1), 0, fetched=True)
+    assert History(books.ledger).study("1.1").kinds == {Kind.CT}
+
+
+def test_a_fetched_correction_holds_although_a_dose_report_comes_first(books, tmp_path):
+    (spool := Spool(tmp_path)).prepare()
+    intake, (image, *_) = Intake(Arrivals(books.ledger, 0), spool, 0), samples.ct()
+    intake.receive("sender", image, b"first")
+    intake.released("sender")
+    with intake.fetching(image.StudyInstanceUID):
+        intake.receive(
+            "archive",
+            samples.film(Modality="CT", SOPClassUID="1.2.3", StudyInstanceUID=image.StudyInstanceUID),
+            b"",
+            fetched=True,
+        )
+        intake.receive("archive", samples.edited(image, PatientID="B4"), b"second", fetched=True)
+    assert History(books.ledger).study(image.StudyInstanceUID).patient.id == "B4"

@@ -85,7 +85,7 @@ def test_a_pause_inside_an_association_does_not_end_the_study(node, pacs):
         time.sleep(2 * (index == 30))
     association.release()
     study = node.reaches(series[0].StudyInstanceUID, "delivered")
-    assert (study["revision"], study["reason"], len(pacs)) == (1, None, 3)
+    assert (study["revision"], study["reason"], len(pacs)) == (1, None, 6)
 
 
 def test_other_studies_are_skipped_without_errors_and_without_results(node, pacs):

@@ -8,6 +8,7 @@ import pydicom
 import pytest
 from PIL import Image
 
+from chestnode.daemon.reports.wording import title
 from tests import needs, programs, samples
 
 XPATH_LIMITS = " ".join(f"-Djdk.xml.xpath{name}Limit=0" for name in ("TotalOp", "ExprOp", "ExprGrp"))
@@ -42,27 +43,40 @@ def errors(done):
     return [line for line in (done.stdout + done.stderr).splitlines() if line.startswith("Error")]
 
 
+def mistaken_groups(path):
+    """Once one group refers to a segment, DicomSRValidator holds all to TID 1411, and misses a region in TID 1501."""
+    *before, measurements = pydicom.dcmread(path).ContentSequence
+    templates = [group.ContentTemplateSequence[0].TemplateIdentifier for group in measurements.ContentSequence]
+    places = [f"1.{len(before) + 1}.{n}" for n, template in enumerate(templates, 1) if template == "1501"]
+    regions = "Image Region", "Referenced Segment", "Volume Surface"
+    return [f'"{region}"): within {place}:' for place in places for region in regions if "1411" in templates]
+
+
+def validate(paths):
+    for path in paths:
+        done = programs.run("dciodvfy", path, check=False)
+        assert {"SCImage", "ComprehensiveSR", "Segmentation"} & set(done.stderr.split())
+        assert errors(done) == []
+        if path.name == "sr.dcm":
+            done = programs.run("DicomSRValidator", path, env=os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS})
+            assert "Found Root Template TID_1500" in done.stdout
+            assert [line for line in errors(done) if not any(map(line.__contains__, mistaken_groups(path)))] == []
+            assert "not a medical device" in programs.run("dsrdump", "+Pl", path).stdout
+
+
 @pytest.mark.parametrize("study", STUDIES)
 def test_validators_find_no_error(analysed, compared, tmp_path, study):
     paths = written(tmp_path, (compared if "priors" in study else analysed)(*STUDIES[study]()))
-    for path in paths:
-        done = programs.run("dciodvfy", path, check=False)
-        assert {"SCImage", "ComprehensiveSR"} & set(done.stderr.split())
-        assert errors(done) == []
+    assert (tmp_path / "sr.dcm" in paths) == (study != "not analysed")
+    validate(paths)
     assert errors(programs.run("dcentvfy", *(tmp_path / "in").iterdir(), *paths, check=False)) == []
-    if study != "not analysed":
-        environment = os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS}
-        done = programs.run("DicomSRValidator", tmp_path / "sr.dcm", env=environment)
-        assert "Found Root Template TID_1500" in done.stdout
-        assert errors(done) == []
-        assert "not a medical device" in programs.run("dsrdump", "+Pl", tmp_path / "sr.dcm").stdout
 
 
 def numbers(report):
     content = hd.sr.srread(BytesIO(report)).content
     return {
         group.tracking_identifier: {item.name.meaning: item.value for item in group.get_measurements()}
-        for group in content.get_image_measurement_groups()
+        for group in (*content.get_image_measurement_groups(), *content.get_volumetric_roi_measurement_groups())
     }
 
 
@@ -86,12 +100,17 @@ def test_a_films_sr_and_json_agree(analysed):
 def test_a_cts_sr_and_json_agree(analysed):
     files = analysed(*samples.ct()).files
     ct, reported = json.loads(files["findings.json"])["ct"], numbers(files["sr.dcm"])
-    for name, lung in {
-        "Study summary": ct,
-        "Right lung": ct["lungs"]["right"],
-        "Left lung": ct["lungs"]["left"],
-    }.items():
-        assert list(reported[name].values()) == [lung["involved_percent"], lung["involved_ml"], lung["volume_ml"]]
+    for name, part in (ct["lungs"] | ct["lobes"]).items():
+        keys = "involved_percent", "involved_ml", "volume_ml", "mean_hu", "score"
+        assert list(reported[title(name)].values()) == [part[key] for key in keys if key in part]
+    for name, lesion in ct["lesions"].items():
+        assert list(reported[title(name)].values()) == [value for value in lesion.values() if value is not None]
+    pattern, estimate = ct["pneumonia"], ct["estimates"]["involved_percent"]
+    assert list(reported["Study summary"].values()) == [
+        *(ct[key] for key in keys),
+        *(pattern[key] for key in ("probability", "threshold", "quantity")),
+    ]
+    assert list(reported["Estimate: Percent involved"].values()) == [estimate[key] for key in ("value", "low", "high")]
 
 
 def test_results_never_hang_in_place_of_the_source(analysed):
@@ -132,6 +151,7 @@ def test_absent_and_illegal_values_become_empty(analysed):
     ("character_set", "name"),
     [("ISO_IR 13", b"\xd4\xcf\xc0\xde \xc0\xdb\xb3"), ("ISO_IR 192", b"M\xfcller^J\xf6rgen ")],
 )
-def test_a_name_that_does_not_survive_decoding_keeps_its_bytes(analysed, character_set, name):
-    result = analysed(samples.film(SpecificCharacterSet=character_set, PatientName=name))
+@pytest.mark.parametrize("make", [lambda **header: [samples.film(**header)], samples.ct], ids=["film", "CT"])
+def test_a_name_that_does_not_survive_decoding_keeps_its_bytes(analysed, make, character_set, name):
+    result = analysed(*make(SpecificCharacterSet=character_set, PatientName=name))
     assert all(name in result.files[file] for file in objects(result))

@@ -31,7 +31,7 @@ def test_orthanc_forwards_a_real_film_and_ct_and_gets_the_results_in_their_studi
                 result.SOPInstanceUID: result.Modality for result in map(samples.parsed, orthanc.results(study_uid))
             }
             assert theirs.keys() == {pydicom.dcmread(path).SOPInstanceUID for path in ours}
-            assert set(theirs.values()) == {"OT", "SR"}
+            assert set(theirs.values()) == {"OT", "SR", *["SEG"] * (len(paths) > 1)}
         assert len(orthanc.find("Study")) == len(orthanc.find("Patient")) == 2
 
 
@@ -52,7 +52,7 @@ def test_a_restart_in_any_state_loses_nothing_and_repeats_nothing(tmp_path):
             node.reaches(study, "delivered")
             node.kill()
             node.start().wait_until_ready()
-        assert Counter(result.Modality for result in received) == {"OT": 2, "SR": 1}
+        assert Counter(result.Modality for result in received) == {"OT": 3, "SEG": 2, "SR": 1}
 
 
 def alive(pid):

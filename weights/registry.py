@@ -8,8 +8,17 @@ from pydantic import BaseModel, TypeAdapter
 
 SHIPPED = Path(__file__).parent
 MANIFEST = "manifest.json"
-MODELS = ("cxr-lungs", "cxr-gate", "cxr-pneumonia", "cxr-severity", "cxr-progression", "ct-lungs", "ct-lesions")
+REGRESSION = "ct-regression"
+MODELS = (
+    *("cxr-lungs", "cxr-gate", "cxr-pneumonia", "cxr-severity", "cxr-progression"),
+    *("ct-lungs", "ct-lesions", "ct-effusion", "ct-lobes", "ct-pneumonia", REGRESSION),
+)
 """In the order of training: a model may need those before it."""
+
+
+def is_regressor(name: str) -> bool:
+    """A site's own are named like `ct-regression-spo2`."""
+    return f"{name}-".startswith(f"{REGRESSION}-")
 
 
 class ModelError(Exception):
@@ -21,7 +30,8 @@ class Entry(BaseModel, frozen=True):
 
     sha256: str
     beats_baseline: bool = False
-    """Set by `chestnode evaluate`, from held-out patients."""
+    proven_targets: tuple[str, ...] = ()
+    """A regressor's targets that beat their own baselines. `chestnode evaluate` sets both, from held-out patients."""
 
     @property
     def version(self) -> str:
@@ -69,8 +79,9 @@ class Registry:
         self._path(name).write_bytes(weights)
         self._enter(name, Entry(sha256=hashlib.sha256(weights).hexdigest()))
 
-    def judge(self, name: str, *, beats_baseline: bool) -> None:
-        self._enter(name, Entry(sha256=self.entry(name).sha256, beats_baseline=beats_baseline))
+    def judge(self, name: str, *, beats_baseline: bool, proven_targets: tuple[str, ...] = ()) -> None:
+        sha256 = self.entry(name).sha256
+        self._enter(name, Entry(sha256=sha256, beats_baseline=beats_baseline, proven_targets=proven_targets))
 
     def fold(self, fold: int | None) -> "Registry":
         """Where the models of one fold of a cross-validation are."""
@@ -84,4 +95,4 @@ class Registry:
 
     def _enter(self, name: str, entry: Entry) -> None:
         entries = dict(sorted({**self.entries(), name: entry}.items()))
-        (self.folder / MANIFEST).write_bytes(_ENTRIES.dump_json(entries, indent=2) + b"\n")
+        (self.folder / MANIFEST).write_bytes(_ENTRIES.dump_json(entries, indent=2, exclude_defaults=True) + b"\n")

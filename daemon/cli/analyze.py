@@ -65,12 +65,13 @@ class _History:
     def request(self, uid: str) -> JobRequest:
         study, priors, problem = self._studies[uid], [], None
         for other in self._of_patient[study.patient.key] if study.patient else ():
-            if other == uid or self._studies[other].earliest > study.latest:
+            found = self._studies[other]
+            if other == uid or found.earliest > study.latest or not found.kinds & study.kinds:
                 continue
             if other in self.failed:
                 problem = UNREADABLE
             elif other not in self._examined:
-                priors.append(Prior(other, instances=list(self._studies[other].paths.values())))
+                priors.append(Prior(other, instances=list(found.paths.values())))
             elif self._examined[other]:
                 priors.append(Prior(other, self._examined[other]))
         return JobRequest(list(study.paths.values()), Results().series_number, priors=priors, priors_problem=problem)

@@ -17,7 +17,7 @@ from chestnode.daemon.dimse.entity import application_entity
 T = TypeVar("T")
 
 LOOPBACK = "127.0.0.1"
-RESULT_CLASSES = (uid.SecondaryCaptureImageStorage, uid.ComprehensiveSRStorage)
+RESULT_CLASSES = (uid.SecondaryCaptureImageStorage, uid.ComprehensiveSRStorage, uid.SegmentationStorage)
 
 
 def free_port() -> int:

@@ -30,8 +30,8 @@ class Phantom:
         return LENGTH_MM / len(self.hu)
 
 
-def make_phantom(slices: int = 100, size: int = 320) -> Phantom:
-    """A chest with ground glass and consolidation, mostly at the back of the right lung."""
+def make_phantom(slices: int = 100, size: int = 320, disease: float = 1) -> Phantom:
+    """A chest with ground glass and consolidation, mostly at the back of the right lung. `disease` scales them."""
     random = np.random.default_rng(0)
     across = np.linspace(-FIELD_MM / 2, FIELD_MM / 2, size, dtype=np.float32)
     z = np.linspace(-LENGTH_MM / 2, LENGTH_MM / 2, slices, dtype=np.float32)[:, None, None]
@@ -64,7 +64,7 @@ def make_phantom(slices: int = 100, size: int = 320) -> Phantom:
     patches = np.minimum.reduce(
         [blob((-92, 56, -42), (46, 40, 55)), blob((-108, -12, 22), (26, 32, 30)), blob((92, 62, -52), (30, 26, 32))]
     )
-    depth = 1 - patches + 0.2 * texture(9)
+    depth = 1 - patches / max(disease, 1e-3) ** 2 + 0.2 * texture(9)
     opacity = 380 * (6 * depth + 0.5).clip(0, 1) + 420 * (3 * depth - 2.2).clip(0, 1)
     hu[lungs] = np.minimum(-860 + 700 * vessels + opacity * (1 + 0.1 * texture(4)), 40)[lungs]
     hu = ndimage.gaussian_filter(hu, (0.4, 0.7, 0.7)) + 12 * random.standard_normal(shape, np.float32)

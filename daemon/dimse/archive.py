@@ -11,13 +11,13 @@ from pynetdicom.status import code_to_category
 
 from chestnode.daemon.config import Peer
 from chestnode.daemon.dimse.association import UNCOMPRESSED, Unreachable, associate
-from chestnode.pipelines.imaging.instances import IMAGE_CLASSES, TRANSFER_SYNTAXES, Kind
+from chestnode.pipelines.imaging.instances import IMAGE_CLASSES, TRANSFER_SYNTAXES
 
 FIND, MOVE, GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{number}") for number in (1, 2, 3))
 MOST_MATCHES = 5000
 """More than any patient has. A peer that sends more is not matching on what we asked."""
 _UNKNOWN_DESTINATION = 0xA801
-_FILM_CLASSES = [*(c for c, kind in IMAGE_CLASSES.items() if kind is Kind.FILM), uid.SecondaryCaptureImageStorage]
+_CLASSES = [*IMAGE_CLASSES, uid.SecondaryCaptureImageStorage]
 
 
 class Declined(Unreachable):
@@ -92,10 +92,10 @@ def open_archive(own_ae_title: str, peer: Peer, store: Callable[[evt.Event], int
     contexts = [build_context(model, UNCOMPRESSED) for model in (FIND, MOVE)]
     options: dict[str, Any] = {}
     if peer.c_get:
-        # One context per syntax, so that the peer can send each film as it holds it.
+        # One context per syntax, so that the peer can send each image as it holds it. The limit is 128 contexts.
         contexts += [build_context(GET, UNCOMPRESSED)]
-        contexts += [build_context(sop_class, syntax) for sop_class in _FILM_CLASSES for syntax in TRANSFER_SYNTAXES]
-        roles = [build_role(sop_class, scp_role=True) for sop_class in _FILM_CLASSES]
+        contexts += [build_context(sop_class, syntax) for sop_class in _CLASSES for syntax in TRANSFER_SYNTAXES]
+        roles = [build_role(sop_class, scp_role=True) for sop_class in _CLASSES]
         options = {"roles": roles, "handlers": [(evt.EVT_C_STORE, store)]}
     with associate(own_ae_title, peer, contexts, **options) as association:
         yield Archive(association, own_ae_title)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset
 
-from chestnode.daemon.reports.header import Series
+from chestnode.daemon.reports.header import Series, citation
 from chestnode.pipelines.imaging.instances import code
 
 
@@ -28,11 +28,5 @@ def build_capture(series: Series, number: int, picture: Image.Image, sources: Se
     # It cannot be known that a source has no name burnt into it, unless it says so.
     capture.BurnedInAnnotation = "NO" if all(code(s, "BurnedInAnnotation") == "NO" for s in sources) else "YES"
     if sources:
-        capture.SourceImageSequence = [_cited(source) for source in sources]
+        capture.SourceImageSequence = [citation(source.SOPClassUID, source.SOPInstanceUID) for source in sources]
     return series.adopt(capture)
-
-
-def _cited(source: Dataset) -> Dataset:
-    item = Dataset()
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = source.SOPClassUID, source.SOPInstanceUID
-    return item

@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image
 
 from chestnode.daemon.reports import drawing, wording
-from chestnode.daemon.reports.curve import draw_curve
-from chestnode.daemon.reports.drawing import MUTED, VERDICT_COLOURS, WHITE
-from chestnode.daemon.reports.film_drawing import ARROWS, change_headline, film_image, label_zones, severity_table
+from chestnode.daemon.reports.curve import Axis, Point, draw_curve
+from chestnode.daemon.reports.drawing import ARROWS, MUTED, VERDICT_COLOURS, WHITE
+from chestnode.daemon.reports.film_drawing import change_headline, film_image, severity_table
 from chestnode.daemon.reports.page import STAGE, Page
 from chestnode.pipelines.cxr.crop import lung_box
 from chestnode.pipelines.cxr.lungs import split_zones
@@ -42,7 +42,7 @@ def comparison_picture(analysis: CxrAnalysis) -> Image.Image:
             if marked := [name for name, change in changes.items() if change.verdict == verdict]:
                 drawing.outline(image, (zones[name] for name in marked), VERDICT_COLOURS[verdict])
                 labels |= {name: (ARROWS[verdict] + labels[name][0], VERDICT_COLOURS[verdict]) for name in marked}
-        label_zones(image, zones, labels, 23)
+        drawing.label_masks(image, zones, labels, 23)
         x = 0.75 if current else 0.25
         page.place(image, (x, (CAPTION + FILM_HEIGHT / 2) / STAGE))
         page.caption(f"{'Current' if current else 'Prior'}, severity {point.severity}", (x, 22 / STAGE), 24, bold=True)
@@ -50,8 +50,12 @@ def comparison_picture(analysis: CxrAnalysis) -> Image.Image:
 
     show(analysis.course.priors[-1], cxr.course[-2], current=False)
     show(analysis.record, cxr.course[-1], current=True)
+    points = [Point(f.acquired, f.view or "", f.severity, f.profile, f.verdict, f.starts_episode) for f in cxr.course]
     height = STAGE - CAPTION - FILM_HEIGHT - 2 * GAP
-    page.place(draw_curve(cxr.course, (STAGE, height)), (0.5, 1 - height / 2 / STAGE))
+    page.place(
+        draw_curve(points, Axis("Severity, 0 to 18", 18), Axis("Progression profile, 0 to 100", 100), (STAGE, height)),
+        (0.5, 1 - height / 2 / STAGE),
+    )
     return page.finish()
 
 

@@ -13,6 +13,18 @@ CT_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
 LUNG = codes.SCT.Lung
 SIDES = {"right": codes.SCT.Right, "left": codes.SCT.Left}
 LEVELS = {"upper": codes.SCT.UpperZoneOfLung, "middle": codes.SCT.MiddleZoneOfLung, "lower": codes.SCT.LowerZoneOfLung}
+LOBES = {
+    "upper": codes.SCT.UpperLobeOfLung,
+    "middle": codes.SCT.MiddleLobeOfRightLung,
+    "lower": codes.SCT.LowerLobeOfLung,
+}
+PLEURA = codes.SCT.Pleura
+ANATOMY, ABNORMAL = codes.SCT.AnatomicalStructure, codes.SCT.MorphologicallyAbnormalStructure
+LESIONS = {
+    "ground_glass": codes.DCM.GroundGlassOpacity,
+    "consolidation": Code("95436008", "SCT", "Lung consolidation"),
+    "effusion": codes.SCT.PleuralEffusion,
+}
 
 SOURCE = Code("260753009", "SCT", "Source")
 OPACITY = codes.DCM.Opacity
@@ -33,6 +45,21 @@ CHANGE = Code("CHANGE", PRIVATE_SCHEME, "Change since the prior")
 PRIOR = Code("PRIOR", PRIVATE_SCHEME, "Prior")
 COURSE = Code("COURSE", PRIVATE_SCHEME, "Severity score of each film")
 NO_COMPARISON = Code("NO_COMPARISON", PRIVATE_SCHEME, "Why there is no comparison")
+MEAN_HU = codes.DCM.MeanAttenuationCoefficient
+CT_SCORE = Code("CT_SCORE", PRIVATE_SCHEME, "CT severity score")
+PATTERN_SHARE = Code("PATTERN_SHARE", PRIVATE_SCHEME, "Share of regions with a pneumonia pattern")
+PATTERN_THRESHOLD = Code("PATTERN_LIMIT", PRIVATE_SCHEME, "Threshold for the share of regions")
+QUANTITY = Code("QUANTITY", PRIVATE_SCHEME, "Quantity of disease, Q")
+RELATIVE_SEVERITY = Code("REL_SEVERITY", PRIVATE_SCHEME, "Relative severity, S")
+PRIOR_INVOLVED_VOLUME = Code("PRIOR_INVOLVED", PRIVATE_SCHEME, "Volume involved on the prior")
+INVOLVED_CHANGE = Code("INVOLVED_CHANGE", PRIVATE_SCHEME, "Change in volume involved")
+MARGIN = Code("MARGIN", PRIVATE_SCHEME, "Margin of the verdict")
+LUNG_VOLUME_CHANGE = Code("VOLUME_CHANGE", PRIVATE_SCHEME, "Change in lung volume")
+CT_COURSE = Code("CT_COURSE", PRIVATE_SCHEME, "Percent involved in each scan")
+FORECAST = Code("FORECAST", PRIVATE_SCHEME, "Percent involved, extrapolated")
+LOW = Code("LOW", PRIVATE_SCHEME, "Lower end of the interval")
+HIGH = Code("HIGH", PRIVATE_SCHEME, "Upper end of the interval")
+WITHHELD = Code("WITHHELD", PRIVATE_SCHEME, "Why a value is left out")
 ANALYSED = Code("ANALYSED", PRIVATE_SCHEME, "Images analysed")
 WARNING = Code("WARNING", PRIVATE_SCHEME, "Warning")
 LIMITS = Code("LIMITS", PRIVATE_SCHEME, "Limits")
@@ -41,6 +68,22 @@ NO_UNITS = Code("1", "UCUM", "no units")
 PERCENT = Code("%", "UCUM", "Percent")
 DAYS = Code("d", "UCUM", "day")
 MILLILITRES = Code("cm3", "UCUM", "cubic centimeter")
+HOUNSFIELD = Code("[hnsf'U]", "UCUM", "Hounsfield unit")
+
+
+def site(part: str) -> tuple[Code, Code]:
+    """The structure and the side of a lung or a lobe."""
+    side, _, level = part.partition("_")
+    return LOBES[level] if level else LUNG, SIDES[side]
+
+
+def estimated(name: str, meaning: str) -> Code:
+    """Never the public code of the value itself, under which a record would file it as measured."""
+    return Code(f"EST_{name.upper()}", PRIVATE_SCHEME, f"{meaning}, estimated"[:64])
+
+
+def unit(ucum: str) -> Code:
+    return PERCENT if ucum == PERCENT.value else Code(ucum, "UCUM", ucum)
 
 
 def verdict(positive: bool, meaning: str) -> Code:

@@ -2,95 +2,131 @@
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
-from chestnode.daemon.reports import drawing
-from chestnode.daemon.reports.drawing import LUNG, MUTED, OPACITY, WHITE, Size
+from chestnode.daemon.reports import ct_text, wording
+from chestnode.daemon.reports.ct_heat_pictures import estimate_pictures, pattern_picture
+from chestnode.daemon.reports.ct_sections import Sections
+from chestnode.daemon.reports.curve import Axis, Point, draw_curve
+from chestnode.daemon.reports.drawing import CAUTION, MUTED
 from chestnode.daemon.reports.page import STAGE, Page
-from chestnode.pipelines.arrays import SIDES, Floats, Labels, Mask
-from chestnode.pipelines.components import extent, widened
-from chestnode.pipelines.ct.grid import PIXEL_MM, STEP_MM
-from chestnode.pipelines.ct.pipeline import CtAnalysis, source_level
-from chestnode.pipelines.imaging.instances import numbers
+from chestnode.pipelines.arrays import LOBES
+from chestnode.pipelines.components import extent
+from chestnode.pipelines.ct.pipeline import CtAnalysis
 
-WINDOW_HU = (-1250, 250)
-MARGIN = 12
-"""Grid pixels shown around the lungs."""
 KEY_SLICES = 6
+GAP = 8
+CAPTION, PAIR_HEIGHT, CURVE_HEIGHT = 64, 672, 330
 
 
 def ct_pictures(analysis: CtAnalysis) -> list[Image.Image]:
-    """The summary, then axial slices from apex to base."""
-    lung = analysis.lungs > 0
-    around = [widened(extent(lung, axis), MARGIN, length) for axis, length in enumerate(lung.shape)]
-    # Slices are chosen for their lesions or, where there are none, for their lung.
-    interest = analysis.lesions + np.float32(0.01) * lung
-    by_level = ndimage.gaussian_filter1d(interest.sum((1, 2)), 2)  # A blurred diaphragm is wide, but thin.
-
-    summary = _page(analysis, "Chest CT")
-    room = (STAGE - 16, STAGE // 2 - 12)
-    summary.place(_coronal(analysis, around, int(interest.sum((0, 2)).argmax()), room), (0.5, 0.25))
-    summary.place(_axial(analysis, around, int(by_level.argmax()), room), (0.5, 0.75))
-
-    slices = _page(analysis, "Key slices, apex to base")
-    # Every other band is passed over, so that no two slices are neighbours.
-    bands = np.array_split(np.arange(len(lung))[extent(lung, 0)][::-1], 2 * KEY_SLICES + 1)[1::2]
-    for index, band in enumerate(bands):
-        image = _axial(analysis, around, int(band[by_level[band].argmax()]), (STAGE // 2 - 8, STAGE // 3 - 8))
-        slices.place(image, ((index % 2 + 0.5) / 2, (index // 2 + 0.5) / 3))
-    return [summary.finish(), slices.finish()]
+    """The summary, key slices, the comparison, and Grad-CAM of the pattern and of each estimate."""
+    sections = Sections(analysis.record, analysis.pixels)
+    pictures = [_summary(analysis, sections), _key_slices(analysis, sections)]
+    if analysis.ct.progression:
+        pictures.append(_comparison(analysis))
+    # A heatmap is scaled to its own peak, and would make nothing look like something.
+    if analysis.ct.pneumonia.positive:
+        pictures.append(pattern_picture(analysis, sections))
+    return pictures + estimate_pictures(analysis, sections)
 
 
-def _page(analysis: CtAnalysis, title: str) -> Page:
-    ct = analysis.findings.ct
-    assert ct
-    page = Page(analysis.findings, title)
-    colour = OPACITY if ct.involved_percent >= 1 else WHITE
-    page.write(f"{ct.involved_percent:.1f}%", 96, colour, bold=True, after=0)
-    page.write("of the lungs involved", 38, bold=True, after=2)
-    page.write("by ground glass or consolidation", 24, MUTED, after=18)
-    page.gauge(ct.involved_percent / 100, OPACITY)
-    page.row("Lung", "involved", "opacity", "volume", colour=MUTED, size=21)
-    for name, lung in (*ct.lungs.items(), ("both", ct)):
-        page.row(
-            name.title(), f"{lung.involved_percent:.1f}%", f"{lung.involved_ml} ml", f"{lung.volume_ml} ml", size=27
-        )
-    page.rule()
-    page.key(OPACITY, "Opacity")
-    page.key(LUNG, "Lung")
-    return page
-
-
-def _axial(analysis: CtAnalysis, around: list[slice], level: int, room: Size) -> Image.Image:
-    """The scanner's own pixels, under the masks of the grid."""
-    volume, box = analysis.volume, (around[1], around[2])
-    index = source_level(volume, level)
-    scales = np.divide(volume.hu.shape[1:], analysis.hu.shape[1:])
-    rows, columns = (slice(round(s.start * scale), round(s.stop * scale)) for s, scale in zip(box, scales, strict=True))
-    hu = volume.hu[index, rows, columns].astype(np.float32)
-    image = _overlaid(hu, analysis.lungs[level][box], analysis.lesions[level][box], PIXEL_MM, room)
-    frame = volume.stack.frames[index]
-    if frame.number:
-        names = [f"frame {frame.number}"]
-    else:
-        names = [f"image {number:.0f}" for number in numbers(frame.instance.header, "InstanceNumber")]
-    drawing.label(image, (10, image.height - 8), " ".join(["Axial", *names]), 19, "ld")
-    return image
-
-
-def _coronal(analysis: CtAnalysis, around: list[slice], row: int, room: Size) -> Image.Image:
-    plane = np.s_[around[0], row, around[2]]
-    image = _overlaid(
-        analysis.hu[plane][::-1], analysis.lungs[plane][::-1], analysis.lesions[plane][::-1], STEP_MM, room
+def _summary(analysis: CtAnalysis, sections: Sections) -> Image.Image:
+    findings, ct, lobes = analysis.findings, analysis.ct, analysis.record.maps.lobes
+    page = Page(findings, "Chest CT")
+    # The plane that shows the most of every lobe. A root favours the small ones.
+    breadth = sum(np.sqrt((lobes == label).sum((0, 2))) for label in LOBES.values()) + np.sqrt(
+        sections.interest.sum((0, 2))
     )
-    drawing.label(image, (10, image.height - 8), "Coronal", 19, "ld")
-    return image
+    page.place(
+        sections.coronal(int(breadth.argmax()), (STAGE - 2 * GAP, 690)).outlined(filled=True), (0.5, 353 / STAGE)
+    )
+    low, height = 1 - 189 / STAGE, 366
+    page.place(sections.axial(int(sections.interest_by_level.argmax()), (460, height)).outlined(), (0.5, low))
+    for side, x in (("right", 154), ("left", STAGE - 154)):
+        page.place(sections.sagittal(side, (296, height)).outlined(filled=True), (x / STAGE, low))
+
+    ct_text.extent_headline(page, ct)
+    ct_text.pattern_headline(page, ct.pneumonia)
+    ct_text.change_headline(page, findings, ct, 27)
+    page.rule()
+    ct_text.involvement_table(page, ct)
+    ct_text.lesion_table(page, ct)
+    for reason in wording.withheld(findings):
+        page.write(reason, 19, CAUTION, after=4)
+    for estimate in ct.estimates.values():
+        page.write(f"{wording.estimate(estimate)}.", 17, MUTED, after=2)
+    if ct.progression:
+        page.write(wording.volume_particulars(ct.progression), 17, MUTED, after=2)
+    if ct.forecast:
+        page.write(wording.forecast(ct.forecast), 17, MUTED, after=2)
+    return page.finish()
 
 
-def _overlaid(hu: Floats, lungs: Labels, lesions: Mask, row_mm: float, room: Size) -> Image.Image:
-    size = drawing.fitted(lungs.shape[1] * PIXEL_MM, lungs.shape[0] * row_mm, room)
-    image = drawing.grey((hu - WINDOW_HU[0]) / np.float32(WINDOW_HU[1] - WINDOW_HU[0]), size)
-    drawing.outline(image, [lungs == side for side in SIDES.values()], LUNG, strength=0.8)
-    drawing.outline(image, [lesions], OPACITY, fill=0.2)
-    drawing.mark_sides(image, 26)
-    return image
+def _key_slices(analysis: CtAnalysis, sections: Sections) -> Image.Image:
+    page = Page(analysis.findings, "Key slices, apex to base")
+    ct_text.extent_headline(page, analysis.ct)
+    page.rule()
+    ct_text.involvement_table(page, analysis.ct)
+    page.rule()
+    ct_text.lesion_table(page, analysis.ct)
+    levels = np.arange(len(sections.lung))[extent(sections.lung, 0)][::-1]
+    # Every other band is passed over, so that no two slices are neighbours.
+    for index, band in enumerate(np.array_split(levels, 2 * KEY_SLICES + 1)[1::2]):
+        section = sections.axial(
+            int(band[sections.interest_by_level[band].argmax()]), (STAGE // 2 - GAP, STAGE // 3 - GAP)
+        )
+        page.place(section.outlined(), ((index % 2 + 0.5) / 2, (index // 2 + 0.5) / 3))
+    return page.finish()
+
+
+def _comparison(analysis: CtAnalysis) -> Image.Image:
+    """Both scans are shown from the grid, so that neither looks sharper, at the same place within the lungs."""
+    findings, ct = analysis.findings, analysis.ct
+    assert ct.progression
+    page = Page(findings, "Comparison with the prior")
+    ct_text.change_headline(page, findings, ct, 40)
+    page.rule()
+    ct_text.change_table(page, ct.progression)
+    page.rule()
+    ct_text.lesion_table(page, ct)
+    page.write(wording.SAME_PLACE, 18, MUTED)
+    if ct.forecast:
+        page.write(wording.forecast(ct.forecast), 19, CAUTION)
+
+    pair = [Sections(record) for record in (analysis.priors[-1], analysis.record)]
+    room = (STAGE // 2 - GAP, PAIR_HEIGHT // 2 - GAP)
+    for x, when, sections, point, row, level in zip(
+        (0.25, 0.75),
+        ("Prior", "Current"),
+        pair,
+        ct.course[-2:],
+        _most_changed(pair, 1),
+        _most_changed(pair, 0),
+        strict=True,
+    ):
+        page.caption(f"{when}, {point.involved_percent}% involved", (x, 18 / STAGE), 23, bold=True)
+        page.caption(wording.moment(point.acquired), (x, 46 / STAGE), 21)
+        page.place(sections.coronal(row, room).outlined(), (x, (CAPTION + PAIR_HEIGHT / 4) / STAGE))
+        page.place(sections.axial(level, room).outlined(), (x, (CAPTION + 3 * PAIR_HEIGHT / 4) / STAGE))
+
+    points = [
+        Point(s.acquired, "", s.involved_percent, s.relative_severity, s.verdict, s.starts_episode) for s in ct.course
+    ]
+    highest = max(*(point.value for point in points), ct.forecast.high if ct.forecast else 0)
+    axis = Axis("Percent involved", next(top for top in (10, 20, 50, 100) if highest <= top))
+    relative = Axis("Relative severity S, %", 100 * max(-(-(point.second or 100) // 100) for point in points))
+    page.place(
+        draw_curve(points, axis, relative, (STAGE, CURVE_HEIGHT), ct.forecast), (0.5, 1 - CURVE_HEIGHT / 2 / STAGE)
+    )
+    return page.finish()
+
+
+def _most_changed(pair: list[Sections], axis: int) -> list[int]:
+    """The plane of each scan, at the share of its lungs' extent where the two differ most."""
+    planes, areas = [], []
+    for sections in pair:
+        span = extent(sections.lung, axis)
+        planes.append(np.linspace(span.start, span.stop - 1, 40).round().astype(int))
+        areas.append(sections.interest.sum((1 - axis, 2))[planes[-1]])
+    best = np.convolve(np.abs(areas[1] - areas[0]) + 0.1 * areas[1], np.ones(3), "same").argmax()
+    return [int(own[best]) for own in planes]

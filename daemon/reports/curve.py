@@ -1,68 +1,106 @@
-"""The severity curve over a patient's films."""
+"""The curve over a patient's films or scans."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate, pairwise
 
 from PIL import Image, ImageDraw
 
 from chestnode.daemon.reports import wording
 from chestnode.daemon.reports.drawing import BLACK, MUTED, PROFILE, TRACK, VERDICT_COLOURS, WHITE, Size, font
-from chestnode.pipelines.findings import CourseFilm
+from chestnode.pipelines.findings import Forecast, Moment, Verdict
 
-TOP_SEVERITY, TOP_PROFILE = 18, 100
 _SCALE = 2
 """Drawn so many times larger and reduced, to smooth the lines."""
 
 
-def _positions(course: Sequence[CourseFilm]) -> list[float]:
+@dataclass(frozen=True)
+class Point:
+    acquired: Moment
+    remark: str
+    value: float
+    second: float | None
+    verdict: Verdict | None
+    starts_episode: bool
+
+
+@dataclass(frozen=True)
+class Axis:
+    """From 0."""
+
+    title: str
+    top: float
+
+
+def _positions(course: Sequence[Point], days_ahead: float) -> list[float]:
     """From 0 to 1. Time runs evenly within episodes; between them it is cut short, or years would crush the days."""
-    times = [datetime.fromisoformat(film.acquired).replace(tzinfo=UTC).timestamp() for film in course]
+    times = [datetime.fromisoformat(point.acquired).replace(tzinfo=UTC).timestamp() for point in course]
     gaps = [
-        None if film.starts_episode else max(now - then, 1)
-        for (then, now), film in zip(pairwise(times), course[1:], strict=True)
+        None if point.starts_episode else max(now - then, 1)
+        for (then, now), point in zip(pairwise(times), course[1:], strict=True)
     ]
     cut = max(sum(filter(None, gaps)) / max(4, gaps.count(None)), 1)
     offsets = list(accumulate((gap or cut for gap in gaps), initial=0.0))
-    return [offset / offsets[-1] for offset in offsets]
+    return [offset / (offsets[-1] + timedelta(days_ahead).total_seconds()) for offset in offsets]
 
 
-def draw_curve(course: Sequence[CourseFilm], size: Size) -> Image.Image:
-    """Of two films or more."""
+def draw_curve(
+    course: Sequence[Point], axis: Axis, second_axis: Axis, size: Size, forecast: Forecast | None = None
+) -> Image.Image:
+    """Of two points or more."""
     image = Image.new("RGB", (size[0] * _SCALE, size[1] * _SCALE), BLACK)
     pen, small = ImageDraw.Draw(image), font(36)
     left, right, top, bottom = 130, image.width - 140, 130, image.height - 130
-    pen.text((30, 10), "Severity, 0 to 18", WHITE, font(42, True))
-    pen.text((image.width - 30, 14), "Progression profile, 0 to 100", PROFILE, small, "ra")
-    for share in (0, 0.5, 1):
-        y = bottom - share * (bottom - top)
-        pen.line((left, y, right, y), TRACK, 2)
-        pen.text((left - 24, y), f"{share * TOP_SEVERITY:.0f}", WHITE, small, "rm")
-        pen.text((right + 24, y), f"{share * TOP_PROFILE:.0f}", PROFILE, small, "lm")
 
-    xs = [left + 70 + position * (right - left - 140) for position in _positions(course)]
-    points = [(x, bottom - film.severity / TOP_SEVERITY * (bottom - top)) for x, film in zip(xs, course, strict=True)]
-    profile = [(x, bottom - film.profile / TOP_PROFILE * (bottom - top)) for x, film in zip(xs, course, strict=True)]
-    for index, film in enumerate(course[1:]):
-        if film.starts_episode:
+    def height(value: float, along: Axis = axis) -> float:
+        return bottom - value / along.top * (bottom - top)
+
+    pen.text((30, 10), axis.title, WHITE, font(42, True))
+    pen.text((image.width - 30, 14), second_axis.title, PROFILE, small, "ra")
+    for share in (0, 0.5, 1):
+        y = height(share * axis.top)
+        pen.line((left, y, right, y), TRACK, 2)
+        pen.text((left - 24, y), f"{share * axis.top:g}", WHITE, small, "rm")
+        pen.text((right + 24, y), f"{share * second_axis.top:g}", PROFILE, small, "lm")
+
+    xs = [left + 70 + at * (right - left - 140) for at in _positions(course, forecast.days if forecast else 0)]
+    places = [(x, height(point.value)) for x, point in zip(xs, course, strict=True)]
+    seconds = [
+        None if p.second is None else (x, height(p.second, second_axis)) for x, p in zip(xs, course, strict=True)
+    ]
+    if forecast:
+        end = right - 70
+        pen.polygon([places[-1], (end, height(forecast.high)), (end, height(forecast.low))], TRACK)
+        pen.line([places[-1], (end, height(forecast.involved_percent))], MUTED, 3)
+        pen.text((end + 70, bottom + 70), "extrapolated", MUTED, small, "ra")
+    for index, point in enumerate(course[1:]):
+        if point.starts_episode:
             pen.text(((xs[index] + xs[index + 1]) / 2, bottom), "//", MUTED, font(52, True), "mm")
         else:
-            pen.line(profile[index : index + 2], PROFILE, 3)
-            pen.line(points[index : index + 2], WHITE, 7)
-    for film, point, faint in zip(course, points, profile, strict=True):
-        pen.circle(faint, 7, PROFILE)
-        pen.circle(point, 16 if len(course) < 40 else 8, VERDICT_COLOURS[film.verdict or "unchanged"], BLACK, 3)
+            pen.line([place for place in seconds[index : index + 2] if place], PROFILE, 3)
+            pen.line(places[index : index + 2], WHITE, 7)
+    for point, place, faint in zip(course, places, seconds, strict=True):
+        if faint:
+            pen.circle(faint, 7, PROFILE)
+        pen.circle(
+            place,
+            16 if len(course) < 40 else 8,
+            WHITE if point is course[0] else VERDICT_COLOURS[point.verdict],
+            BLACK,
+            3,
+        )
 
     # From the newest backwards, and only where there is room.
     free_for_value = free_for_date = float(image.width * 2)
-    for film, (x, y) in reversed(list(zip(course, points, strict=True))):
+    for point, (x, y) in reversed(list(zip(course, places, strict=True))):
         if x < free_for_value:
-            pen.text((x, y - 28), f"{film.severity}", WHITE, font(42, True), "ms", stroke_width=5, stroke_fill=BLACK)
+            pen.text((x, y - 28), f"{point.value}", WHITE, font(42, True), "ms", stroke_width=5, stroke_fill=BLACK)
             free_for_value = x - 115
         if x < free_for_date:
-            day, _, clock = wording.moment(film.acquired).partition(" ")
+            day, _, clock = wording.moment(point.acquired).partition(" ")
             pen.line((x, bottom, x, bottom + 14), MUTED, 3)
-            lines = f"{day}\n{clock} {film.view or ''}".rstrip()
+            lines = f"{day}\n{clock} {point.remark}".rstrip()
             pen.multiline_text((x, bottom + 22), lines, MUTED, small, "ma", spacing=8, align="center")
             free_for_date = x - 235
     return image.reduce(_SCALE)

@@ -1,6 +1,6 @@
 """Text, outlines and colour on Pillow images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -24,8 +24,36 @@ OPACITY: Colour = (255, 150, 50)
 LUNG: Colour = (90, 190, 245)
 CAUTION: Colour = (250, 215, 90)
 PROFILE: Colour = (170, 140, 220)
-VERDICT_COLOURS: dict[Verdict, Colour] = {"worse": OPACITY, "improved": LUNG, "unchanged": WHITE, "mixed": CAUTION}
+VERDICT_COLOURS: dict[Verdict | None, Colour] = {
+    None: MUTED,
+    "worse": OPACITY,
+    "improved": LUNG,
+    "unchanged": WHITE,
+    "mixed": CAUTION,
+}
 """None is green, which would read as an all-clear."""
+LESION_COLOURS: dict[str, Colour] = {
+    "ground_glass": (255, 190, 60),
+    "consolidation": (255, 80, 60),
+    "effusion": (235, 110, 235),
+}
+PART_COLOURS: dict[str, Colour] = {
+    "right": LUNG,
+    "left": (150, 150, 255),
+    "right_upper": LUNG,
+    "right_middle": (200, 215, 235),
+    "right_lower": (70, 115, 255),
+    "left_upper": (70, 205, 215),
+    "left_lower": (160, 135, 255),
+}
+"""Anatomy is cool and disease is warm."""
+ARROWS: dict[Verdict | None, str] = {
+    "worse": "\N{BLACK UP-POINTING TRIANGLE} ",
+    "improved": "\N{BLACK DOWN-POINTING TRIANGLE} ",
+    "unchanged": "",
+    "mixed": "",
+    None: "",
+}
 
 
 @cache
@@ -101,6 +129,16 @@ def label(
     ImageDraw.Draw(image).text(at, text, colour, font(size, bold), anchor, stroke_width=2, stroke_fill=BLACK)
 
 
-def mark_sides(image: Image.Image, size: int = 34) -> None:
-    label(image, (size / 2, size / 2), "R", size, "lt", bold=True)
-    label(image, (image.width - size / 2, size / 2), "L", size, "rt", bold=True)
+def label_masks(
+    image: Image.Image, masks: Mapping[str, Mask], labels: Mapping[str, tuple[str, Colour]], size: int
+) -> None:
+    for name, (text, colour) in labels.items():
+        rows, columns = np.nonzero(masks[name][::2, ::2])
+        if len(rows):
+            at = np.array([columns.mean(), rows.mean()]) * 2 / masks[name].shape[::-1] * image.size
+            label(image, (at[0], at[1]), text, size, "mm", bold=True, colour=colour)
+
+
+def mark_sides(image: Image.Image, size: int = 34, marks: str = "RL") -> None:
+    label(image, (size / 2, size / 2), marks[0], size, "lt", bold=True)
+    label(image, (image.width - size / 2, size / 2), marks[1], size, "rt", bold=True)

@@ -1,22 +1,12 @@
 """What the pictures of a radiograph share: the film, its zones with their numbers, and the table of them."""
 
-from collections.abc import Mapping
-
-import numpy as np
 from PIL import Image
 
 from chestnode.daemon.reports import drawing, wording
-from chestnode.daemon.reports.drawing import MUTED, VERDICT_COLOURS, Colour, Size
+from chestnode.daemon.reports.drawing import ARROWS, MUTED, VERDICT_COLOURS, Size
 from chestnode.daemon.reports.page import Page
-from chestnode.pipelines.arrays import Floats, Mask
-from chestnode.pipelines.findings import CxrFindings, Verdict
-
-ARROWS: dict[Verdict, str] = {
-    "worse": "\N{BLACK UP-POINTING TRIANGLE} ",
-    "improved": "\N{BLACK DOWN-POINTING TRIANGLE} ",
-    "unchanged": "",
-    "mixed": "",
-}
+from chestnode.pipelines.arrays import Floats
+from chestnode.pipelines.findings import CxrFindings
 
 
 def film_image(pixels: Floats, aspect: float, room: Size) -> Image.Image:
@@ -24,16 +14,6 @@ def film_image(pixels: Floats, aspect: float, room: Size) -> Image.Image:
     image = drawing.grey(pixels, drawing.fitted(1, aspect, room))
     drawing.mark_sides(image, round(14 + max(room) / 54))
     return image
-
-
-def label_zones(
-    image: Image.Image, zones: Mapping[str, Mask], labels: Mapping[str, tuple[str, Colour]], size: int
-) -> None:
-    for name, (text, colour) in labels.items():
-        rows, columns = np.nonzero(zones[name][::4, ::4])
-        if len(rows):
-            at = np.array([columns.mean(), rows.mean()]) * 4 / zones[name].shape[::-1] * image.size
-            drawing.label(image, (at[0], at[1]), text, size, "mm", bold=True, colour=colour)
 
 
 def severity_table(page: Page, cxr: CxrFindings) -> None:

@@ -5,7 +5,7 @@ from PIL import Image
 from chestnode.daemon.reports import drawing, wording
 from chestnode.daemon.reports.change_pictures import change_heat_picture, comparison_picture
 from chestnode.daemon.reports.drawing import CAUTION, LUNG, MUTED, OPACITY, WHITE
-from chestnode.daemon.reports.film_drawing import change_headline, film_image, label_zones, severity_table
+from chestnode.daemon.reports.film_drawing import change_headline, film_image, severity_table
 from chestnode.daemon.reports.page import STAGE, Page
 from chestnode.pipelines.cxr.lungs import split_zones
 from chestnode.pipelines.cxr.pipeline import CxrAnalysis
@@ -50,7 +50,7 @@ def _summary(analysis: CxrAnalysis, film: Image.Image) -> Image.Image:
     assert cxr
     page, zones = Page(findings, "Chest radiograph"), split_zones(analysis.record.lungs)
     drawing.outline(film, zones.values(), LUNG, strength=0.8)
-    label_zones(film, zones, {name: (f"{zone.severity}", WHITE) for name, zone in cxr.zones.items()}, 30)
+    drawing.label_masks(film, zones, {name: (f"{zone.severity}", WHITE) for name, zone in cxr.zones.items()}, 30)
     page.place(film)
     _probability(page, cxr.pneumonia)
     if cxr.pneumonia.positive:

@@ -60,9 +60,21 @@ def reference(source: Dataset) -> Dataset:
     return header
 
 
+def citation(sop_class_uid: str, sop_instance_uid: str) -> Dataset:
+    item = Dataset()
+    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class_uid, sop_instance_uid
+    return item
+
+
 def stable_uid(*names: str) -> UID:
     """The same UID for the same names, on every machine."""
     return generate_uid(entropy_srcs=[MANUFACTURER, *names])
+
+
+def tracking_uid(source: Dataset, name: str, *, lasting: bool = True) -> UID:
+    """A lasting region keeps its tracking UID across a patient's studies."""
+    patient = [text(source, keyword) for keyword in ("PatientID", "IssuerOfPatientID")]
+    return stable_uid("|".join([*(patient if lasting and patient[0] else [text(source, "StudyInstanceUID")]), name]))
 
 
 def device_uid(findings: Findings) -> UID:

@@ -8,5 +8,16 @@ def capture_stem(number: int) -> str:
     return f"sc-{number:02}"
 
 
+def seg_file(layer: str) -> str:
+    return f"seg-{layer}.dcm"
+
+
 SUMMARY_FILE = f"{capture_stem(1)}.dcm"
-RESULT_PATTERNS = (FINDINGS_FILE, SR_FILE, "sc-[0-9][0-9].dcm", "sc-[0-9][0-9].png")
+RESULT_PATTERNS = (
+    FINDINGS_FILE,
+    SR_FILE,
+    seg_file("anatomy"),
+    seg_file("lesions"),
+    "sc-[0-9][0-9].dcm",
+    "sc-[0-9][0-9].png",
+)

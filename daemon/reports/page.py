@@ -62,10 +62,20 @@ class Page:
             self._y += _line_height(size)
         self._y += after
 
-    def row(self, name: str, *cells: str, colour: Colour = WHITE, size: int = 24, bold: bool = False) -> None:
-        self._pen.text((LEFT, self._y), name, colour, font(size, bold))
+    def row(
+        self,
+        name: str,
+        *cells: str,
+        colour: Colour = WHITE,
+        size: int = 24,
+        bold: bool = False,
+        pitch: int = 0,
+        tag: Colour | None = None,
+    ) -> None:
+        """`pitch` is the width of a cell, and `tag` a colour for the name alone."""
+        self._pen.text((LEFT, self._y), name, tag or colour, font(size, bold))
         for index, cell in enumerate(reversed(cells)):
-            self._pen.text((RIGHT - 6 * size * index, self._y), cell, colour, font(size, bold), "ra")
+            self._pen.text((RIGHT - (pitch or 6 * size) * index, self._y), cell, colour, font(size, bold), "ra")
         self._y += round(size * 1.6)
 
     def gauge(self, share: float, colour: Colour, mark: tuple[float, str] | None = None) -> None:
@@ -89,7 +99,7 @@ class Page:
         ramp = Image.fromarray(np.linspace(0, 255, COLUMN).astype(np.uint8)[None].repeat(14, 0))
         self.image.paste(tint or heat_colours(ramp), (LEFT, self._y), ramp if tint else None)
         self._y += 20
-        self.row("weak", "strongest on this film", colour=MUTED, size=19)
+        self.row("weak", "strongest", colour=MUTED, size=19)
         self.write(note, 19, MUTED, after=4)
 
     def rule(self) -> None:

@@ -1,13 +1,35 @@
 """What the SR, the pictures and the command line all say. It is ASCII, which every DICOM character set contains."""
 
-from chestnode.pipelines.findings import CxrFindings, Findings, Moment, Pneumonia, Progression, Verdict, View
+from chestnode.pipelines.arrays import LOBES, SIDES
+from chestnode.pipelines.findings import (
+    CourseScan,
+    CtProgression,
+    CxrFindings,
+    Estimate,
+    Findings,
+    Forecast,
+    Moment,
+    Pattern,
+    Pneumonia,
+    Progression,
+    Verdict,
+    View,
+)
 
 STATUS = "Unverified AI result. For research use; not a medical device."
 LIMITS = (
     "Covers lung opacity only: pneumonia, oedema and atelectasis are not told apart. "
     "Pneumothorax, tubes and lines, nodules and embolism were not assessed."
 )
-CT_LIMITS = "Dense opacity may include effusion. Masses and airless lung may be missed."
+CT_LIMITS = (
+    "Masses, airless lung and effusions may be missed or taken for one another. "
+    "A pneumonia pattern does not tell COVID-19 from other causes."
+)
+ESTIMATE = "This is estimated from the images. It is not a measurement."
+UNVALIDATED = "No real follow-up scans have validated this verdict."
+SAME_PLACE = "The sections are at the same place within the lungs. The scans are not registered."
+PATTERN_HEAT = "Grad-CAM shows what made each boxed region look like pneumonia. It is not a lesion outline."
+ESTIMATE_HEAT = "Grad-CAM shows what raised the estimate. It is not a lesion outline."
 HEAT = "Grad-CAM shows what raised the probability of opacity. It is not a lesion outline."
 CHANGE_HEAT = "Grad-CAM shows what moved the comparison, on the current film. It is not a lesion outline."
 NOT_RULED_OUT = "This does not rule out pneumonia or any other disease."
@@ -19,7 +41,19 @@ CHANGES: dict[Verdict, str] = {
 }
 
 
+def title(name: str) -> str:
+    """Of a lung, a lobe or a class of lesion."""
+    noun = " lung" if name in SIDES else " lobe" if name in LOBES else ""
+    return name.replace("_", " ").capitalize() + noun
+
+
+def short(lobe: str) -> str:
+    return "".join(word[0] for word in title(lobe).split()).upper()
+
+
 def verdict(pneumonia: Pneumonia) -> str:
+    if isinstance(pneumonia, Pattern):
+        return "Pneumonia pattern" if pneumonia.positive else "Pneumonia pattern not detected"
     return "Lung opacity suspected" if pneumonia.positive else "Opacity below threshold"
 
 
@@ -60,6 +94,50 @@ def particulars(cxr: CxrFindings) -> str:
     return " ".join([*parts, f"Progression profile {cxr.course[-1].profile} of 100."])
 
 
+def volume_verdict(progression: CtProgression) -> str:
+    return CHANGES[progression.verdict] if progression.verdict else "No verdict on change"
+
+
+def volume_since(progression: CtProgression) -> str:
+    then = f"{progression.prior_involved_ml} ml on {moment(progression.prior_acquired)}"
+    return f"{progression.change_ml:+} ml involved in {interval(progression.days)}, from {then}"
+
+
+def volume_particulars(progression: CtProgression) -> str:
+    parts = {short(n): c for n, c in (progression.lobes or {}).items()} | progression.lungs
+    return f"Prior ml and change: {', '.join(f'{n} {c.prior_involved_ml} {c.change_ml:+}' for n, c in parts.items())}."
+
+
+def relative_severity(course: list[CourseScan]) -> str:
+    """Of the last scan, with what it is relative to."""
+    if course[-1].relative_severity is None:
+        return "No S: no scan of the episode has the pattern and 1% involved."
+    episode = course[max(index for index, scan in enumerate(course) if scan.starts_episode) :]
+    initial = next(scan for scan in episode if scan.relative_severity is not None)
+    if initial is course[-1]:
+        return "Relative severity S starts with this scan, at 100%."
+    return f"Relative severity S is {course[-1].relative_severity}% of that on {initial.acquired[:10]}."
+
+
+def change_note(findings: Findings) -> str:
+    return findings.withheld.get("ct.progression.verdict", UNVALIDATED)
+
+
+def withheld(findings: Findings) -> list[str]:
+    """Why a CT's own numbers are missing."""
+    return [f"No lobes and no score. {findings.withheld['ct.lobes']}"] if "ct.lobes" in findings.withheld else []
+
+
+def estimate(value: Estimate) -> str:
+    unit = value.unit if value.unit == "%" else f" {value.unit}"
+    return f"{value.meaning}, as a 3D network estimates it: {value.value:g}{unit} ({value.low:g} to {value.high:g})"
+
+
+def forecast(ahead: Forecast) -> str:
+    value = f"{ahead.involved_percent}% ({ahead.low} to {ahead.high}) in {interval(ahead.days)}"
+    return f"Extrapolation from {ahead.scans} scans: {value}. It knows nothing of treatment, and is not validated."
+
+
 def limits(findings: Findings) -> str:
     return f"{LIMITS} {CT_LIMITS}" if findings.ct else LIMITS
 
@@ -71,7 +149,9 @@ def one_line(findings: Findings) -> str:
         return f"{verdict(pneumonia)}: {numbers}. Severity {findings.cxr.severity} of 18"
     if findings.ct:
         lungs = (f"{side} {lung.involved_percent}% of {lung.volume_ml} ml" for side, lung in findings.ct.lungs.items())
-        return f"{findings.ct.involved_percent}% of the lungs involved: {', '.join(lungs)}"
+        score = "" if findings.ct.score is None else f" Score {findings.ct.score} of 25."
+        extent = f"{findings.ct.involved_percent}% of the lungs involved: {', '.join(lungs)}."
+        return f"{extent}{score} {verdict(findings.ct.pneumonia)}"
     return f"{'Not analysed' if findings.reportable else 'Skipped'}: {findings.reason}"
 
 
@@ -82,4 +162,11 @@ def lines(findings: Findings) -> list[str]:
         comparisons = {"": cxr.progression, " over the episode": cxr.since_first}
         said += [f"{CHANGES[c.verdict]}{name}: {since(c)}" for name, c in comparisons.items() if c]
         said += [] if cxr.progression else [findings.withheld["cxr.progression"]]
+    if ct := findings.ct:
+        said += withheld(findings)
+        if change := ct.progression:
+            said.append(f"{volume_verdict(change)}: {volume_since(change)}. {change_note(findings)}")
+        else:
+            said.append(findings.withheld["ct.progression"])
+        said += [forecast(ct.forecast)] if ct.forecast else []
     return said + [f"Caution: {warning}" for warning in findings.warnings]

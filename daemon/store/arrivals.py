@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import structlog
 from pydicom import Dataset
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
-from chestnode.daemon.store import history, rows
+from chestnode.daemon.store import history, rows, schema
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import withdraw
 from chestnode.daemon.store.schema import State, instances, studies
@@ -23,7 +23,7 @@ from chestnode.pipelines.refusal import NO_CHEST_MODALITY, Reason
 log = structlog.get_logger()
 
 _HISTORY_ONLY = {"state": State.SKIPPED, "reason_code": None, "reason": "Fetched as a prior, and not forwarded."}
-_EMPTIED = {"state": State.SKIPPED, "reason_code": None, "reason": "Its films came back in another patient's study."}
+_EMPTIED = {"state": State.SKIPPED, "reason_code": None, "reason": "Its images came back in another patient's study."}
 
 _INSTANCE = insert(instances)
 _INSTANCE = _INSTANCE.on_conflict_do_update(
@@ -31,6 +31,7 @@ _INSTANCE = _INSTANCE.on_conflict_do_update(
     set_={"digest": _INSTANCE.excluded.digest, "patient": _INSTANCE.excluded.patient},
     where=instances.c.digest != _INSTANCE.excluded.digest,
 )
+_COPIES = select(instances).where(instances.c.uid == bindparam("uid"), instances.c.study_id != bindparam("own"))
 
 
 def modality_of(header: Dataset) -> str:
@@ -46,16 +47,13 @@ class Image:
     digest: str
     modality: str
     patient: Patient
-    is_film: bool
+    kind: Kind
     acquired: datetime | None
-    """Of a film."""
 
     @classmethod
     def of(cls, header: Dataset, digest: str) -> Self:
-        uids, is_film = (text(header, "StudyInstanceUID"), text(header, "SOPInstanceUID")), kind_of(header) is Kind.FILM
-        return cls(
-            *uids, digest, modality_of(header), Patient.of(header), is_film, acquired(header) if is_film else None
-        )
+        uids = text(header, "StudyInstanceUID"), text(header, "SOPInstanceUID")
+        return cls(*uids, digest, modality_of(header), Patient.of(header), kind_of(header), acquired(header))
 
 
 def _create(connection: Connection, uid: str, modality: str) -> Row[Any]:
@@ -74,6 +72,12 @@ def _joins_delivery(connection: Connection, study: Row[Any], image: Image) -> bo
     arriving = study.state == State.RECEIVING and not study.revision and study.due_at > time.time()
     same = select(instances).where(instances.c.study_id == study.id, instances.c.uid == image.uid)
     return arriving and connection.execute(same).first() is None
+
+
+def _unnoted(connection: Connection, image: Image) -> bool:
+    """An older ledger may list a CT's images, and its history not know of them."""
+    known = history.known_study(connection, image.study_uid)
+    return not (known and image.kind in known.kinds)
 
 
 class Arrivals:
@@ -119,7 +123,7 @@ class Arrivals:
             return bool(study and study.forwarded)
 
     def end_fetch(self, uid: str, *, only_fetched: bool) -> None:
-        """All of a study's films have been fetched. `only_fetched` says that those which looked forwarded were too."""
+        """All of a study's images have been fetched. `only_fetched` says that those which looked forwarded were too."""
         with self._transaction() as connection:
             if study := rows.look_up(connection, uid):
                 history.note_whole(connection, study.id)
@@ -127,23 +131,24 @@ class Arrivals:
                     rows.change(connection, study.id, **_HISTORY_ONLY, forwarded=False, generation=study.generation + 1)
 
     def unread(self) -> list[tuple[str, list[str]]]:
-        """The studies that ledger version 1 took in without noting their patient, each with its images' digests."""
+        """The studies that an older ledger left out of the history, each with its images' digests."""
         query = select(studies.c.uid, func.group_concat(instances.c.digest)).join(instances).group_by(studies.c.id)
         with self._transaction() as connection:
-            found = connection.execute(query.where(studies.c.patient_id.is_(None)))
+            found = connection.execute(query.where(studies.c.id.not_in(select(schema.history.c.study_id))))
             return [(uid, digests.split(",")) for uid, digests in found]
 
     def read(self, uid: str, images: Iterable[Image]) -> None:
-        """Note the patient and the films of such a study, without starting anything."""
+        """Note the patient and the times of such a study, without starting anything."""
         with self._transaction() as connection:
             study = rows.find(connection, uid)
             for image in images:
-                rows.change(connection, study.id, **rows.patient_columns(image.patient))
-                connection.execute(
-                    instances.update().where(instances.c.study_id == study.id).values(patient=_encoded(image.patient))
-                )
-                if image.is_film:
-                    history.note_film(connection, study.id, image.acquired, whole=True)
+                if study.patient_id is None:
+                    rows.change(connection, study.id, **rows.patient_columns(image.patient))
+                    own = instances.update().where(instances.c.study_id == study.id)
+                    connection.execute(own.values(patient=_encoded(image.patient)))
+                history.note_image(connection, study.id, image.kind, image.acquired, whole=True)
+            if study.reason_code == Reason.NOT_CHEST:
+                history.remember(connection, study.id, None, 0, examined=True)
 
     def _file(self, connection: Connection, study: Row[Any], image: Image, fetched: bool, leads: bool) -> bool:
         """Put an image into its study, and follow any correction that it brings. False if that changes nothing."""
@@ -151,7 +156,7 @@ class Arrivals:
         fits = not (known and known.contradicts(image.patient))
         corrects = not fits and leads and (fetched or not _joins_delivery(connection, study, image))
         row = {"study_id": study.id, "uid": image.uid, "digest": image.digest, "patient": identity}
-        if not (connection.execute(_INSTANCE, row).rowcount or corrects):
+        if not (connection.execute(_INSTANCE, row).rowcount or corrects or (fetched and _unnoted(connection, image))):
             return False
         if corrects:
             others = instances.c.study_id == study.id, instances.c.patient.is_distinct_from(identity)
@@ -163,9 +168,8 @@ class Arrivals:
             # A birth date or sex that was missing may show that a comparison was with somebody else.
             if any(map(patient.contradicts, history.compared_patients(connection, study.id))):
                 self._retract(connection, study.id)
-        if image.is_film:
-            history.note_film(connection, study.id, image.acquired, whole=study.forwarded or not fetched)
-            self._take_from_other_patients(connection, study.id, image)
+        history.note_image(connection, study.id, image.kind, image.acquired, whole=study.forwarded or not fetched)
+        self._take_from_other_patients(connection, study.id, image)
         return True
 
     def _retract(self, connection: Connection, study_id: int) -> None:
@@ -176,15 +180,14 @@ class Arrivals:
         rows.restart(connection, study_id, due_at)
         log.warning("images came back under another identity", study=study_id)
 
-    def _take_from_other_patients(self, connection: Connection, study_id: int, film: Image) -> None:
-        """A misfiled film may be moved into another study. An anonymised copy, with a placeholder ID, is no move."""
-        if not film.patient.identified:
+    def _take_from_other_patients(self, connection: Connection, study_id: int, image: Image) -> None:
+        """A misfiled image may be moved into another study. An anonymised copy, with a placeholder ID, is no move."""
+        if not image.patient.identified:
             return
-        copies = select(instances).where(instances.c.uid == film.uid, instances.c.study_id != study_id)
-        for former, _, _, identity in connection.execute(copies).all():
-            if not (identity and Patient(*json.loads(identity)).contradicts(film.patient)):
+        for former, _, _, identity in connection.execute(_COPIES, {"uid": image.uid, "own": study_id}).all():
+            if not (identity and Patient(*json.loads(identity)).contradicts(image.patient)):
                 continue
-            connection.execute(instances.delete().where(instances.c.study_id == former, instances.c.uid == film.uid))
+            connection.execute(instances.delete().where(instances.c.study_id == former, instances.c.uid == image.uid))
             self._retract(connection, former)
             if not connection.execute(select(instances).where(instances.c.study_id == former)).first():
                 rows.change(connection, former, **_EMPTIED)

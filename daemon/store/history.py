@@ -1,4 +1,4 @@
-"""Each patient's studies with films, what is remembered of them, and which reports rest on them."""
+"""Each patient's studies, what is remembered of them, and which reports rest on them."""
 
 import time
 from collections.abc import Mapping
@@ -6,28 +6,45 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy.dialects.sqlite import Insert, insert
 
 from chestnode.daemon.store import rows
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import withdraw
 from chestnode.daemon.store.schema import State, comparisons, history, studies
+from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.imaging.patients import Patient
+
+_KINDS = {Kind.FILM: "has_film", Kind.CT: "has_ct"}
+
+
+def _noting() -> Insert:
+    """Built once, because it runs for every instance received."""
+    statement = insert(history)
+    new, extremes = statement.excluded, {"earliest": "min"} | dict.fromkeys(("latest", *_KINDS.values()), "max")
+    merged = {
+        name: func.coalesce(getattr(func, extreme)(new[name], history.c[name]), new[name], history.c[name])
+        for name, extreme in extremes.items()
+    }
+    return statement.on_conflict_do_update(history.primary_key, set_=merged | {"whole": new.whole, "examined": False})
+
+
+_NOTE = _noting()
 
 
 @dataclass(frozen=True)
 class Memory:
-    """A record under `data_dir`, and the film that it is of."""
+    """A record under `data_dir`, and the film or the CT slice that it is of."""
 
     record: str
-    film_digest: str
+    image_digest: str
     series_uid: str
     sop_uid: str
 
 
 @dataclass(frozen=True)
-class FilmStudy:
+class KnownStudy:
     id: int
     uid: str
     generation: int
@@ -36,44 +53,53 @@ class FilmStudy:
     patient: Patient
     earliest: datetime | None
     latest: datetime | None
-    """When its films were taken. Which of them counts is known only once they are examined."""
+    """When its images were taken. Which of them counts is known only once they are examined."""
     whole: bool
     """False while a fetch of it is unfinished."""
     examined: bool
-    """Whether `memory` is of its present images. An examined study without one has no film that can be judged."""
+    """Whether `memory` is of its present images. An examined study without one has nothing that can be judged."""
     memory: Memory | None
+    kinds: frozenset[Kind]
 
-    def may_precede(self, other: "FilmStudy") -> bool:
+    def may_precede(self, other: "KnownStudy") -> bool:
         dated = self.earliest and other.latest and self.earliest < other.latest
-        return bool(dated) and self.id != other.id and self.patient.matches(other.patient)
+        return bool(dated and self.kinds & other.kinds) and self.id != other.id and self.patient.matches(other.patient)
 
 
-def _film_study(row: Row[Any]) -> FilmStudy:
+def _known_study(row: Row[Any]) -> KnownStudy:
     patient = rows.patient_of(row)
     assert patient
-    memory = Memory(row.record, row.film_digest, row.series_uid, row.sop_uid) if row.record else None
+    memory = Memory(row.record, row.image_digest, row.series_uid, row.sop_uid) if row.record else None
     times = row.earliest, row.latest
-    return FilmStudy(
-        row.id, row.uid, row.generation, row.due_at, row.forwarded, patient, *times, row.whole, row.examined, memory
+    kinds = frozenset(kind for kind, column in _KINDS.items() if getattr(row, column))
+    return KnownStudy(
+        row.id,
+        row.uid,
+        row.generation,
+        row.due_at,
+        row.forwarded,
+        patient,
+        *times,
+        row.whole,
+        row.examined,
+        memory,
+        kinds,
     )
 
 
-def _film_studies(connection: Connection, where: ColumnElement[bool], limit: int | None = None) -> list[FilmStudy]:
+def _known_studies(connection: Connection, where: ColumnElement[bool], limit: int | None = None) -> list[KnownStudy]:
     query = select(studies, history).join(history).where(where).order_by(studies.c.due_at).limit(limit)
-    return [_film_study(row) for row in connection.execute(query)]
+    return [_known_study(row) for row in connection.execute(query)]
 
 
-def film_study(connection: Connection, uid: str) -> FilmStudy | None:
-    return next(iter(_film_studies(connection, studies.c.uid == uid)), None)
+def known_study(connection: Connection, uid: str) -> KnownStudy | None:
+    return next(iter(_known_studies(connection, studies.c.uid == uid)), None)
 
 
-def note_film(connection: Connection, study_id: int, acquired: datetime | None, *, whole: bool) -> None:
-    """A new or changed film has arrived."""
-    known = connection.execute(select(history).where(history.c.study_id == study_id)).first()
-    times = list(filter(None, (acquired, *((known.earliest, known.latest) if known else ()))))
-    row = {"earliest": min(times, default=None), "latest": max(times, default=None), "whole": whole, "examined": False}
-    upsert = insert(history).values(study_id=study_id, **row).on_conflict_do_update(history.primary_key, set_=row)
-    connection.execute(upsert)
+def note_image(connection: Connection, study_id: int, kind: Kind, acquired: datetime | None, *, whole: bool) -> None:
+    """A new or changed image has arrived."""
+    row = {"study_id": study_id, "earliest": acquired, "latest": acquired, "whole": whole, "examined": False}
+    connection.execute(_NOTE, row | {column: kind is own for own, column in _KINDS.items()})
 
 
 def note_whole(connection: Connection, study_id: int) -> None:
@@ -81,10 +107,10 @@ def note_whole(connection: Connection, study_id: int) -> None:
 
 
 def remember(connection: Connection, study_id: int, memory: Memory | None, due_at: float, *, examined: bool) -> None:
-    """Reports that rest on another film of this study are withdrawn, and due again."""
+    """Reports that rest on other images of this study are withdrawn, and due again."""
     columns = asdict(memory) if memory else dict.fromkeys(Memory.__dataclass_fields__)
     connection.execute(history.update().where(history.c.study_id == study_id).values(examined=examined, **columns))
-    outdated = (comparisons.c.prior_id == study_id) & (comparisons.c.film_digest != (columns["film_digest"] or ""))
+    outdated = (comparisons.c.prior_id == study_id) & (comparisons.c.image_digest != (columns["image_digest"] or ""))
     for dependent in connection.scalars(comparisons.delete().where(outdated).returning(comparisons.c.study_id)).all():
         withdraw(connection, dependent)
         rows.restart(connection, dependent, due_at)
@@ -101,13 +127,13 @@ def forget(connection: Connection, study_id: int, due_at: float) -> None:
     )
 
 
-def still_holds(connection: Connection, prior: FilmStudy, film_digest: str) -> bool:
-    """Whether a prior is still the same patient's, and the same film, as when a worker was given it."""
-    now = film_study(connection, prior.uid)
+def still_holds(connection: Connection, prior: KnownStudy, image_digest: str) -> bool:
+    """Whether a prior is still the same patient's, and of the same images, as when a worker was given it."""
+    now = known_study(connection, prior.uid)
     if now is None or now.patient != prior.patient:
         return False
     if now.examined:
-        return now.memory is not None and now.memory.film_digest == film_digest
+        return now.memory is not None and now.memory.image_digest == image_digest
     return now.generation == prior.generation
 
 
@@ -115,12 +141,12 @@ def compared_patients(connection: Connection, study_id: int) -> list[Patient]:
     """Of the studies that this one was compared with, and of those that were compared with it."""
     priors = select(comparisons.c.prior_id).where(comparisons.c.study_id == study_id)
     dependents = select(comparisons.c.study_id).where(comparisons.c.prior_id == study_id)
-    return [study.patient for study in _film_studies(connection, studies.c.id.in_(priors.union(dependents)))]
+    return [study.patient for study in _known_studies(connection, studies.c.id.in_(priors.union(dependents)))]
 
 
-def note_comparisons(connection: Connection, study_id: int, film_digests: Mapping[int, str]) -> None:
+def note_comparisons(connection: Connection, study_id: int, digests: Mapping[int, str]) -> None:
     connection.execute(comparisons.delete().where(comparisons.c.study_id == study_id))
-    used = [{"study_id": study_id, "prior_id": prior, "film_digest": digest} for prior, digest in film_digests.items()]
+    used = [{"study_id": study_id, "prior_id": prior, "image_digest": digest} for prior, digest in digests.items()]
     if used:
         connection.execute(comparisons.insert(), used)
 
@@ -129,31 +155,36 @@ class History:
     def __init__(self, ledger: Ledger) -> None:
         self._transaction = ledger.transaction
 
-    def study(self, uid: str) -> FilmStudy | None:
+    def study(self, uid: str) -> KnownStudy | None:
         with self._transaction() as connection:
-            return film_study(connection, uid)
+            return known_study(connection, uid)
 
-    def before(self, study: FilmStudy) -> list[FilmStudy]:
-        """The patient's studies that may be earlier than this one, the latest first."""
+    def before(self, study: KnownStudy) -> list[KnownStudy]:
+        """The patient's studies of the same kind that may be earlier than this one, the latest first."""
         if not study.patient.identified:
             return []
         with self._transaction() as connection:
-            namesakes = _film_studies(connection, studies.c.patient_id == study.patient.id)
+            namesakes = _known_studies(connection, studies.c.patient_id == study.patient.id)
         earlier = [other for other in namesakes if other.may_precede(study)]
         return sorted(earlier, key=lambda other: other.latest or datetime.min, reverse=True)
 
-    def waiting(self, limit: int) -> list[FilmStudy]:
+    def waiting(self, limit: int) -> list[KnownStudy]:
         """The next studies to be analysed."""
         with self._transaction() as connection:
-            return _film_studies(connection, studies.c.state == State.RECEIVING, limit)
+            return _known_studies(connection, studies.c.state == State.RECEIVING, limit)
 
-    def disown(self, study: FilmStudy) -> None:
+    def behind_arrivals(self, limit: int) -> set[str]:
+        """Those of them whose earlier CT is still arriving. Half of it would be no prior."""
+        scans = (study for study in self.waiting(limit) if Kind.CT in study.kinds)
+        return {study.uid for study in scans if any(other.due_at > time.time() for other in self.before(study))}
+
+    def disown(self, study: KnownStudy) -> None:
         """An archive has the study under another patient. Reissue what rests on it, if no correction has."""
         with self._transaction() as connection:
-            now = film_study(connection, study.uid)
+            now = known_study(connection, study.uid)
             if now and now.memory and not now.patient.contradicts(study.patient):
                 forget(connection, study.id, time.time())
 
-    def digests(self, study: FilmStudy) -> list[str]:
+    def digests(self, study: KnownStudy) -> list[str]:
         with self._transaction() as connection:
             return rows.digests(connection, study.id)

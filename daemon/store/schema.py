@@ -57,13 +57,14 @@ instances = Table(
     Index("instances_uid", "uid"),
 )
 
-history = Table(  # One row per study with films. FilmStudy and Memory explain the columns.
+history = Table(  # One row per study with films or a CT. KnownStudy and Memory explain the columns.
     "history",
     metadata,
     Column("study_id", ForeignKey("studies.id"), primary_key=True),
     *(Column(name, DateTime) for name in ("earliest", "latest")),  # Local time, as the header gives it.
     *(Column(name, Boolean, nullable=False) for name in ("whole", "examined")),
-    *(Column(name, Text) for name in ("record", "film_digest", "series_uid", "sop_uid")),
+    *(Column(name, Text) for name in ("record", "image_digest", "series_uid", "sop_uid")),
+    *(Column(name, Boolean, nullable=False, server_default=false()) for name in ("has_film", "has_ct")),
 )
 
 comparisons = Table(  # The priors that each study's latest results rest on.
@@ -71,7 +72,7 @@ comparisons = Table(  # The priors that each study's latest results rest on.
     metadata,
     Column("study_id", ForeignKey("studies.id"), primary_key=True),
     Column("prior_id", ForeignKey("studies.id"), primary_key=True),
-    Column("film_digest", Text, nullable=False),
+    Column("image_digest", Text, nullable=False),
     Index("comparisons_prior", "prior_id"),
 )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import func, select
 
 from chestnode.daemon.store import history, rows
-from chestnode.daemon.store.history import FilmStudy, Memory
+from chestnode.daemon.store.history import KnownStudy, Memory
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import enqueue, settle
 from chestnode.daemon.store.schema import State, studies
@@ -29,7 +29,7 @@ class Claim:
     attempts: int
     """That have failed."""
     digests: list[str]
-    films: FilmStudy | None
+    known: KnownStudy | None
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Outcome:
     findings: Findings
     fingerprint: str
     objects: Sequence[str]
-    memories: Mapping[FilmStudy, Memory | None] = field(default_factory=dict)
+    memories: Mapping[KnownStudy, Memory | None] = field(default_factory=dict)
     """Of this study, and of each prior that was examined or scored again for it."""
-    compared: Mapping[FilmStudy, str] = field(default_factory=dict)
-    """The priors that the results rest on, with the digests of their films."""
+    compared: Mapping[KnownStudy, str] = field(default_factory=dict)
+    """The priors that the results rest on, with the digests of their images."""
 
 
 class Studies:
@@ -66,8 +66,8 @@ class Studies:
                 return None
             rows.change(connection, study.id, state=State.ANALYSING)
             digests = rows.digests(connection, study.id)
-            films = history.film_study(connection, study.uid)
-            return Claim(study.id, study.uid, study.generation, study.revision + 1, study.attempts, digests, films)
+            known = history.known_study(connection, study.uid)
+            return Claim(study.id, study.uid, study.generation, study.revision + 1, study.attempts, digests, known)
 
     def finish(self, claim: Claim, outcome: Outcome, peers: Iterable[str]) -> tuple[str, bool]:
         """Commit results with their history. Returns the study's state, and whether they became a revision.

@@ -11,7 +11,7 @@ import structlog
 from chestnode.daemon.config import Settings
 from chestnode.daemon.logs import describe
 from chestnode.daemon.reports.names import SR_FILE
-from chestnode.daemon.store.history import FilmStudy
+from chestnode.daemon.store.history import KnownStudy
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.studies import Claim, Outcome, Studies
 from chestnode.daemon.work.messages import JobRequest, Prior
@@ -58,7 +58,7 @@ class Dispatcher:
             priors, problem = self._priors(claim)
             request = self._request(claim, list(priors.values()), problem)
             result = worker.run(request, self._settings.analysis.deadline_seconds)
-            memories = self._past.store(result, [*priors, claim.films] if claim.films else [])
+            memories = self._past.store(result, [*priors, claim.known] if claim.known else [])
             folder = self._spool.write_results(claim.uid, claim.revision, result.files)
         except (JobFailed, OSError) as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -83,16 +83,16 @@ class Dispatcher:
             seconds=round(time.monotonic() - started, 2),
         )
 
-    def _priors(self, claim: Claim) -> tuple[dict[FilmStudy, Prior], str | None]:
+    def _priors(self, claim: Claim) -> tuple[dict[KnownStudy, Prior], str | None]:
         """Also why there may be more. A second try leaves out unexamined priors, since one may have ended the first."""
-        if claim.films is None:
+        if claim.known is None:
             return {}, None
-        return self._past.priors(claim.films, self._searches.conclude(claim.films), examine=not claim.attempts)
+        return self._past.priors(claim.known, self._searches.conclude(claim.known), examine=not claim.attempts)
 
     def _request(self, claim: Claim, priors: list[Prior], priors_problem: str | None) -> JobRequest:
         earlier = (self._spool.results(claim.uid, revision) / SR_FILE for revision in range(claim.revision - 1, 0, -1))
         files = [self._spool.instance(claim.uid, digest) for digest in claim.digests]
-        purged = claim.films and claim.films.examined and not any(file.exists() for file in files)
+        purged = claim.known and claim.known.examined and not any(file.exists() for file in files)
         return JobRequest(
             instances=files,
             series_number=self._settings.results.series_number + 10 * (claim.revision - 1),
@@ -100,5 +100,6 @@ class Dispatcher:
             predecessor=next((path.read_bytes() for path in earlier if path.exists()), None),
             priors=priors,
             priors_problem=priors_problem,
-            record=self._past.record(claim.films) if claim.films and purged else None,
+            record=self._past.record(claim.known) if claim.known and purged else None,
+            forecast=self._settings.results.forecast,
         )

@@ -36,6 +36,8 @@ class Fetch:
     """By the archive's own count."""
     marked: int = 0
     unmarked: int = 0
+    has_image: bool = False
+    """A dose report may come before the first one."""
 
     @property
     def arrived(self) -> int:
@@ -78,7 +80,8 @@ class Intake:
         self._spool.write_instance(study_uid, image.digest, content)
         with self._lock:
             if fetched:
-                leads = not (study_uid in self._fetches and self._fetches[study_uid].arrived)
+                fetch = self._fetches.get(study_uid, Fetch())
+                leads, fetch.has_image = not fetch.has_image, True
                 self._arrivals.add(image, max(self._quiet_seconds, FETCH_SECONDS), fetched=True, leads=leads)
             else:
                 if leads := self._sending.get(association) != study_uid:

@@ -31,12 +31,14 @@ class JobRequest:
     """Why there may be more priors than these, as the start of a sentence."""
     record: Path | None = None
     """The study's own record, to report from if its files have been purged."""
+    forecast: bool = False
+    """Whether the SR and the pictures show a CT's forecast."""
 
 
 @dataclass(frozen=True)
 class Remembered:
     content: bytes
-    film_digest: str
+    image_digest: str
     series_uid: str
     sop_uid: str
 
@@ -49,6 +51,6 @@ class JobResult:
     """Equal for two runs that found the same about the same patient."""
     records: dict[str, Remembered | None] = field(default_factory=dict)
     """By Study Instance UID: this study's, and those of priors that were examined or scored again. None stands for a
-    study with no film that can be judged."""
+    study with nothing that can be judged."""
     compared: dict[str, str] = field(default_factory=dict)
-    """The film digest of each prior that the findings rest on."""
+    """The image digest of each prior that the findings rest on."""

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from chestnode.daemon.store.history import FilmStudy, History, Memory
+from chestnode.daemon.store.history import History, KnownStudy, Memory
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.work.messages import UNREADABLE, JobResult, Prior, Remembered
+from chestnode.pipelines.imaging.instances import Kind
 
 MOST_UNEXAMINED = 30
-"""Of the latest priors that were never analysed, how many one job takes on."""
-UNCONFIRMED = "The PACS does not list the last film that the node remembers under this patient"
+"""Of the latest priors that were never analysed, how many films one job takes on."""
+FILMS_PER_CT = 5
+TOO_MANY = "Not all earlier CTs have been examined"
+UNCONFIRMED = "The PACS does not list the last study that the node remembers under this patient"
 
 
 @dataclass(frozen=True)
@@ -23,49 +26,57 @@ class Confirmation:
     problem: str | None = None
 
 
+def _effort(study: KnownStudy) -> int:
+    return FILMS_PER_CT if Kind.CT in study.kinds else 1
+
+
 class Past:
     def __init__(self, history: History, spool: Spool) -> None:
         self._history = history
         self._spool = spool
 
-    def record(self, study: FilmStudy) -> Path | None:
+    def record(self, study: KnownStudy) -> Path | None:
         path = study.memory and self._spool.record(study.uid, study.memory.record)
         return path if path and path.exists() else None
 
-    def source(self, study: FilmStudy) -> Prior | None:
+    def source(self, study: KnownStudy) -> Prior | None:
         """The study's record while that is of its present images, and else the images. None if both are gone."""
         record = self.record(study)
         if not (record and study.examined):
             files = [self._spool.instance(study.uid, digest) for digest in self._history.digests(study)]
-            if files and all(file.exists() for file in files):
-                return Prior(study.uid, instances=files)
+            present = [file for file in files if file.exists()]
+            # A CT that was purged and fetched again lacks its reformats. Its gate notices if it lacks slices.
+            if present and (present == files or (Kind.CT in study.kinds and not record)):
+                return Prior(study.uid, instances=present)
         return Prior(study.uid, record=record) if record else None
 
     def priors(
-        self, study: FilmStudy, confirmation: Confirmation, *, examine: bool
-    ) -> tuple[dict[FilmStudy, Prior], str | None]:
+        self, study: KnownStudy, confirmation: Confirmation, *, examine: bool
+    ) -> tuple[dict[KnownStudy, Prior], str | None]:
         """The priors for a job, and why there may be more."""
-        priors: dict[FilmStudy, Prior] = {}
+        priors: dict[KnownStudy, Prior] = {}
         problem, room = confirmation.problem, MOST_UNEXAMINED * examine
         for earlier in self._history.before(study):
             if not earlier.whole or (earlier.examined and not earlier.memory):
                 continue
             if confirmation.study_uids is not None and earlier.uid not in confirmation.study_uids:
                 problem = problem or (None if priors else UNCONFIRMED)
-            elif (prior := self.source(earlier)) and (prior.record or (room := room - 1) >= 0):
+            elif (prior := self.source(earlier)) and (prior.record or (room := room - _effort(earlier)) >= 0):
                 priors[earlier] = prior
+            elif prior and Kind.CT in study.kinds:
+                problem = problem or TOO_MANY
             else:
                 problem = problem or (None if priors else UNREADABLE)
         return priors, problem
 
-    def store(self, result: JobResult, studies: Sequence[FilmStudy]) -> dict[FilmStudy, Memory | None]:
+    def store(self, result: JobResult, studies: Sequence[KnownStudy]) -> dict[KnownStudy, Memory | None]:
         """Write the new records of these studies to disk."""
         examined = [study for study in studies if study.uid in result.records]
         return {study: self._stored(study, result.records[study.uid]) for study in examined}
 
-    def _stored(self, study: FilmStudy, remembered: Remembered | None) -> Memory | None:
+    def _stored(self, study: KnownStudy, remembered: Remembered | None) -> Memory | None:
         if remembered is None:
             return None
         digest = hashlib.sha256(remembered.content).hexdigest()[:32]
         self._spool.write_record(study.uid, digest, remembered.content)
-        return Memory(digest, remembered.film_digest, remembered.series_uid, remembered.sop_uid)
+        return Memory(digest, remembered.image_digest, remembered.series_uid, remembered.sop_uid)

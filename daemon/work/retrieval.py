@@ -1,7 +1,9 @@
 """One search of one archive: confirms the priors that we remember, and fetches those that we lack."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from fractions import Fraction
 from functools import partial
 
 import structlog
@@ -10,18 +12,21 @@ from pydicom import Dataset
 from chestnode.daemon.config import Peer, Settings
 from chestnode.daemon.dimse.archive import Archive, Declined, open_archive
 from chestnode.daemon.dimse.listener import store_instance
-from chestnode.daemon.store.history import FilmStudy, History
+from chestnode.daemon.store.history import History, KnownStudy
 from chestnode.daemon.work.intake import Intake
 from chestnode.daemon.work.past import Past
-from chestnode.pipelines.imaging.instances import FILM_MODALITIES, acquired, code, is_uid, text
+from chestnode.pipelines.imaging.instances import FILM_MODALITIES, Kind, acquired, code, is_uid, text
 from chestnode.pipelines.imaging.patients import Patient
-from chestnode.pipelines.imaging.scope import says_other_part
+from chestnode.pipelines.imaging.scope import may_show_lungs, says_chest, says_other_part
 
 log = structlog.get_logger()
 
 _PATIENT_KEYS = dict.fromkeys(("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"), "")
 _STUDY_KEYS = dict.fromkeys(("StudyInstanceUID", "StudyDate", "StudyTime", "ModalitiesInStudy", "StudyDescription"), "")
 _SERIES_KEYS = dict.fromkeys(("SeriesInstanceUID", "Modality", "BodyPartExamined", "SeriesDescription"), "")
+_KINDS = dict.fromkeys(FILM_MODALITIES, Kind.FILM) | {"CT": Kind.CT}
+UNNAMED_CT = Fraction(1, 3)
+"""What a CT counts for if its description names no body part. It may well not be of the chest."""
 MOST_DOUBTS = 20
 """How many remembered studies that are not listed under the patient are looked for under others."""
 
@@ -39,14 +44,14 @@ class Progress:
     failed: bool = False
 
 
-def _may_hold_films(match: Dataset, keyword: str) -> bool:
+def _may_hold(match: Dataset, keyword: str, kinds: Collection[Kind]) -> bool:
     """A peer need not return a key that we ask for."""
     modalities = code(match, keyword)
-    return not modalities or any(modality.strip() in FILM_MODALITIES for modality in modalities.split("\\"))
+    return not modalities or any(_KINDS.get(modality.strip()) in kinds for modality in modalities.split("\\"))
 
 
 def _is_of(match: Dataset, patient: Patient) -> bool:
-    """A peer may ignore letter case, or return no issuer. A fetched film's own header is checked again."""
+    """A peer may ignore letter case, or return no issuer. A fetched image's own header is checked again."""
     listed = Patient.of(match)
     return patient.matches(Patient(listed.id, listed.issuer or patient.issuer, listed.birth_date, listed.sex))
 
@@ -64,7 +69,7 @@ class Retrieval:
         self._past = past
         self._intake = intake
 
-    def search(self, study: FilmStudy, peer: Peer, progress: Progress) -> None:
+    def search(self, study: KnownStudy, peer: Peer, progress: Progress) -> None:
         store = partial(store_instance, receiver=self._intake, fetched=True)
         with open_archive(self._settings.listener.ae_title, peer, store) as archive:
             if not archive.finds:
@@ -78,7 +83,7 @@ class Retrieval:
             self._complete(archive, study, listed, progress, leading)
 
     def _confirm(
-        self, archive: Archive, study: FilmStudy, known: list[FilmStudy], progress: Progress, leading: bool
+        self, archive: Archive, study: KnownStudy, known: list[KnownStudy], progress: Progress, leading: bool
     ) -> dict[str, Dataset]:
         """Returns the patient's studies that may be used, by UID."""
         matches = self._studies(archive, PatientID=study.patient.id)
@@ -93,32 +98,36 @@ class Retrieval:
                 if doubted is study:
                     return {}
                 self._history.disown(doubted)
-        for other in known[: self._settings.priors.count]:
-            if other.uid in listed and self._lost_its_film(archive, other):
+        for other in known[: self._count(study)]:
+            if other.uid in listed and self._lost_its_image(archive, other):
                 del listed[other.uid]
         progress.confirmed |= listed.keys()
         return listed
 
     def _complete(
-        self, archive: Archive, study: FilmStudy, listed: dict[str, Dataset], progress: Progress, leading: bool
+        self, archive: Archive, study: KnownStudy, listed: dict[str, Dataset], progress: Progress, leading: bool
     ) -> None:
-        wanted = self._settings.priors.count
+        wanted = Fraction(self._count(study))
         for uid in self._earlier(study, listed):
-            if not wanted:
+            if wanted <= 0:
                 break
             try:
-                wanted -= self._obtain(archive, uid, study.patient, leading)
+                named = Kind.CT not in study.kinds or says_chest(listed[uid])
+                wanted -= self._obtain(archive, uid, study, leading) * (1 if named else UNNAMED_CT)
             except Declined as error:
                 log.warning("a prior was not fetched", study=study.id, reason=str(error))
                 progress.failed = True
                 wanted -= 1
 
+    def _count(self, study: KnownStudy) -> int:
+        return self._settings.priors.ct_count if Kind.CT in study.kinds else self._settings.priors.count
+
     @staticmethod
     def _studies(archive: Archive, **matching: str) -> list[Dataset]:
         matches = archive.find("STUDY", **_PATIENT_KEYS | _STUDY_KEYS | matching)
-        return [m for m in matches if is_uid(text(m, "StudyInstanceUID")) and _may_hold_films(m, "ModalitiesInStudy")]
+        return [m for m in matches if is_uid(text(m, "StudyInstanceUID"))]
 
-    def _earlier(self, study: FilmStudy, listed: dict[str, Dataset]) -> list[str]:
+    def _earlier(self, study: KnownStudy, listed: dict[str, Dataset]) -> list[str]:
         """The studies within the look-back that may be of the chest, the latest first."""
         assert study.latest
         window = timedelta(self._settings.priors.look_back_days)
@@ -126,28 +135,38 @@ class Retrieval:
         for uid, match in listed.items():
             began = acquired(match)
             if began and began < study.latest and study.latest.date() - began.date() <= window:
-                dated += [(began, uid)] * (uid != study.uid and not says_other_part(match))
+                alike = _may_hold(match, "ModalitiesInStudy", study.kinds) and not says_other_part(match)
+                dated += [(began, uid)] * (alike and uid != study.uid)
         return [uid for _, uid in sorted(dated, reverse=True)]
 
-    def _obtain(self, archive: Archive, uid: str, patient: Patient, leading: bool) -> bool:
-        """Returns whether the study may have a chest film, and so counts."""
+    def _obtain(self, archive: Archive, uid: str, study: KnownStudy, leading: bool) -> bool:
+        """Returns whether the earlier study may have a chest image of the same kind, and so counts."""
         known = self._history.study(uid)
-        if known and known.patient.contradicts(patient):  # It has been merged into this patient since we got it.
-            return leading and self._fetch(archive, uid)
-        if known and known.whole and known.examined and not known.memory:
+        if known and known.patient.contradicts(study.patient):  # It has been merged into this patient since we got it.
+            return leading and self._fetch(archive, uid, study.kinds | known.kinds)
+        if not (known and known.kinds & study.kinds):
+            return self._fetch(archive, uid, study.kinds | (known.kinds if known and not known.whole else set()))
+        if known.whole and known.examined and not known.memory:
             return False
-        return bool(known and known.whole and self._past.source(known)) or self._fetch(archive, uid)
+        return bool(known.whole and self._past.source(known)) or self._fetch(archive, uid, study.kinds | known.kinds)
 
-    def _fetch(self, archive: Archive, uid: str) -> bool:
+    def _fetch(self, archive: Archive, uid: str, kinds: Collection[Kind]) -> bool:
         wanted = [
             text(series, "SeriesInstanceUID")
             for series in archive.find("SERIES", StudyInstanceUID=uid, **_SERIES_KEYS)
-            if _may_hold_films(series, "Modality") and not says_other_part(series)
+            if _may_hold(series, "Modality", kinds) and may_show_lungs(series)
         ]
         if wanted := list(filter(is_uid, wanted)):
             with self._intake.fetching(uid) as fetch:
                 for series_uid in wanted:
-                    fetch.sent += archive.fetch(uid, series_uid)
+                    before = fetch.arrived
+                    try:
+                        fetch.sent += archive.fetch(uid, series_uid)
+                    except Declined:
+                        # Scanners add series of raw data and of private classes, which no C-GET of ours can carry.
+                        is_last_hope = series_uid == wanted[-1] and not fetch.arrived
+                        if Kind.CT not in kinds or fetch.arrived > before or is_last_hope:
+                            raise
                 if not fetch.arrived:
                     raise Declined("It reports the images as sent, but none arrived. Check its address for us.")
         return bool(wanted)
@@ -156,20 +175,20 @@ class Retrieval:
         matches = [m for m in self._studies(archive, StudyInstanceUID=uid) if text(m, "StudyInstanceUID") == uid]
         return bool(matches) and not any(_is_of(match, patient) for match in matches)
 
-    def _obtain_corrected(self, archive: Archive, study: FilmStudy) -> None:
+    def _obtain_corrected(self, archive: Archive, study: KnownStudy) -> None:
         """The images come back under their new identity, and correct our copy as a resend would."""
         try:
-            self._fetch(archive, study.uid)
+            self._fetch(archive, study.uid, study.kinds)
         except Declined as error:
             log.warning("the corrected study was not fetched", study=study.id, reason=str(error))
 
     @staticmethod
-    def _lost_its_film(archive: Archive, study: FilmStudy) -> bool:
-        """A misfiled film may be taken out of a study that stays. Not every peer can be asked about one image."""
+    def _lost_its_image(archive: Archive, study: KnownStudy) -> bool:
+        """A misfiled image may be taken out of a study that stays. Not every peer can be asked about one image."""
         if not (study.examined and study.memory and is_uid(study.memory.series_uid)):
             return False
-        film = {"SeriesInstanceUID": study.memory.series_uid, "SOPInstanceUID": study.memory.sop_uid}
+        image = {"SeriesInstanceUID": study.memory.series_uid, "SOPInstanceUID": study.memory.sop_uid}
         try:
-            return not archive.find("IMAGE", StudyInstanceUID=study.uid, **film)
+            return not archive.find("IMAGE", StudyInstanceUID=study.uid, **image)
         except Declined:
             return False

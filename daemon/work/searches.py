@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import timedelta
 from weakref import WeakValueDictionary
 
 import structlog
@@ -10,10 +11,11 @@ import structlog
 from chestnode.daemon.config import Settings
 from chestnode.daemon.dimse.association import Unreachable
 from chestnode.daemon.logs import describe
-from chestnode.daemon.store.history import FilmStudy, History
+from chestnode.daemon.store.history import History, KnownStudy
 from chestnode.daemon.work.intake import Intake
 from chestnode.daemon.work.past import Confirmation, Past
 from chestnode.daemon.work.retrieval import Progress, Retrieval
+from chestnode.pipelines.imaging.instances import Kind
 
 log = structlog.get_logger()
 
@@ -22,6 +24,7 @@ AHEAD = 16
 AT_ONCE = 6
 AGAIN_SECONDS = 2
 """For a second search, when a backlog has used up the study's wait."""
+SCAN_TIME = timedelta(minutes=10)
 
 SLOW = "The PACS did not deliver the earlier studies in time"
 DISPUTED = "The PACS lists this study under another patient"
@@ -30,12 +33,12 @@ FAILED = "The PACS could not be asked for the earlier studies, or did not send t
 
 @dataclass(eq=False)
 class _Search:
-    study: FilmStudy
+    study: KnownStudy
     progress: Progress
     began_at: float = field(default_factory=time.time)
     done: threading.Event = field(default_factory=threading.Event)
     wanted: bool = True
-    """One that has reached an archive goes on regardless: what it fetches will serve the patient's next film."""
+    """One that has reached an archive goes on regardless: what it fetches will serve the patient's next study."""
 
     def wait(self, seconds: float) -> bool:
         finished = self.done.wait(max(seconds, 0))
@@ -48,7 +51,7 @@ class Searches:
 
     def __init__(self, settings: Settings, history: History, past: Past, intake: Intake) -> None:
         self._archives = settings.archives
-        self._wait_seconds = settings.priors.wait_seconds
+        self._settings = settings.priors
         self._history = history
         self._retrieval = Retrieval(settings, history, past, intake)
         self._searches: dict[str, _Search] = {}
@@ -59,9 +62,9 @@ class Searches:
 
     def sweep(self) -> set[str]:
         """Start the searches that are missing. Returns the studies that are not worth a worker's while yet."""
+        held = self._history.behind_arrivals(AHEAD)
         if not self._archives:
-            return set()
-        held = set()
+            return held
         with self._lock:
             for study in filter(_comparable, self._history.waiting(AHEAD)):
                 search = self._searches[study.uid] = self._current(study)
@@ -69,7 +72,7 @@ class Searches:
                     held.add(study.uid)
         return held
 
-    def conclude(self, study: FilmStudy) -> Confirmation:
+    def conclude(self, study: KnownStudy) -> Confirmation:
         """What the archives have said about a study that a worker has taken."""
         with self._lock:
             search = self._current(study) if self._archives and _comparable(study) else None
@@ -83,7 +86,7 @@ class Searches:
         if finished and self._outdated(progress, study):
             with self._lock:
                 again = self._begin(study, progress)
-            finished = again.wait(max(self._seconds_left(search, study), min(self._wait_seconds, AGAIN_SECONDS)))
+            finished = again.wait(max(self._seconds_left(search, study), min(self._wait_seconds(study), AGAIN_SECONDS)))
         if not finished:
             log.warning("priors did not come in time", study=study.id)
         if study.uid in progress.disputed:
@@ -91,21 +94,24 @@ class Searches:
         problem = SLOW if not finished else FAILED if progress.failed else None
         return Confirmation(frozenset(progress.confirmed - progress.disputed), problem)
 
-    def _outdated(self, progress: Progress, study: FilmStudy) -> bool:
+    def _outdated(self, progress: Progress, study: KnownStudy) -> bool:
         """Whether an earlier study has arrived that one of the archives was not asked about."""
         earlier = {other.uid for other in self._history.before(study)}
         return any(earlier - considered for considered in progress.considered.values())
 
-    def _seconds_left(self, search: _Search, study: FilmStudy) -> float:
-        return max(search.began_at, study.due_at) + self._wait_seconds - time.time()
+    def _seconds_left(self, search: _Search, study: KnownStudy) -> float:
+        return max(search.began_at, study.due_at) + self._wait_seconds(study) - time.time()
 
-    def _current(self, study: FilmStudy) -> _Search:
+    def _wait_seconds(self, study: KnownStudy) -> float:
+        return self._settings.ct_wait_seconds if Kind.CT in study.kinds else self._settings.wait_seconds
+
+    def _current(self, study: KnownStudy) -> _Search:
         search = self._searches.get(study.uid)
-        if search and (search.study.patient, search.study.latest) == (study.patient, study.latest):
+        if search and _same_search(search.study, study):
             return search
         return self._begin(study, Progress())
 
-    def _begin(self, study: FilmStudy, progress: Progress) -> _Search:
+    def _begin(self, study: KnownStudy, progress: Progress) -> _Search:
         search, turn = _Search(study, progress), self._patients.setdefault(study.patient.key, threading.Semaphore())
         # A daemon thread, so that an archive that hangs cannot keep the node from stopping.
         threading.Thread(target=self._run, args=[search, turn], daemon=True).start()
@@ -128,5 +134,12 @@ class Searches:
         search.done.set()
 
 
-def _comparable(study: FilmStudy) -> bool:
+def _same_search(then: KnownStudy, now: KnownStudy) -> bool:
+    """Each slice of a CT has a time of its own, which is no reason to search again."""
+    assert then.latest and now.latest
+    leeway = SCAN_TIME if Kind.CT in now.kinds else timedelta()
+    return (then.patient, then.kinds) == (now.patient, now.kinds) and abs(now.latest - then.latest) <= leeway
+
+
+def _comparable(study: KnownStudy) -> bool:
     return study.patient.identified and study.latest is not None

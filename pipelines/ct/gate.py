@@ -6,6 +6,7 @@ from scipy import ndimage
 from chestnode.pipelines.arrays import LEFT, RIGHT, SIDES, Floats, Labels
 from chestnode.pipelines.components import extent
 from chestnode.pipelines.ct.grid import PIXEL_MM, STEP_MM, VOXEL_ML, grid_positions_mm
+from chestnode.pipelines.imaging.instances import code
 from chestnode.pipelines.imaging.scope import says_chest, says_other_part
 from chestnode.pipelines.imaging.stacks import THICK_MM, Stack
 from chestnode.pipelines.refusal import Reason, Refusal
@@ -48,6 +49,8 @@ def check_lungs(stack: Stack, hu: Floats, lungs: Labels) -> list[str]:
     warnings = _check_steps(stack, *grid_positions_mm(stack.positions_mm)[[levels.start, levels.stop - 1]])
     if at_ends > TOUCHING:
         warnings.append("The lungs reach the end of the scan, so a small part is unseen.")
+    if code(stack.header, "PatientPosition").endswith(("P", "DR", "DL")):
+        warnings.append("The patient did not lie supine, so an effusion is likely to be missed.")
     if stack.expiratory:
         warnings.append("The series is described as expiratory, which can mimic ground glass.")
     return warnings

@@ -1,5 +1,6 @@
 """The grid on which every CT is analysed, whatever its pixel size and slice thickness."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from chestnode.pipelines.networks.runtime import BATCH, predict
 
 PIXEL_MM = 2.0
 STEP_MM = 3.0
+VOXEL_MM = (STEP_MM, PIXEL_MM, PIXEL_MM)
 VOXEL_ML = PIXEL_MM**2 * STEP_MM / 1000
 CONTEXT = (-4, -1, 0, 1, 4)
 """Slices above and below tell the dome of the liver from consolidation, and a vessel from a lesion."""
@@ -55,16 +57,27 @@ def scaled(hu: Tensor) -> Tensor:
     return (hu.clamp(AIR_HU, DENSE_HU) - AIR_HU) / 500
 
 
+def windowed(hu: Floats) -> Floats:
+    """In the lung window, from 0 to 1."""
+    return np.asarray(((hu + 1250) / 1500).clip(0, 1), np.float32)
+
+
 def in_context(level: int, count: int) -> list[int]:
     """The slices that a network sees for one slice."""
     return [min(max(level + offset, 0), count - 1) for offset in CONTEXT]
 
 
-def predict_slices(network: nn.Module, hu: Floats, levels: range, masks: Mask | None = None) -> Tensor:
+def predict_slices(
+    network: nn.Module,
+    hu: Floats,
+    levels: range,
+    masks: Mask | None = None,
+    window: Callable[[Tensor], Tensor] = scaled,
+) -> Tensor:
     """Run a U-Net on slices of any size, each in its context, and with its mask as a further channel."""
     rows, columns = hu.shape[1:]
     padding = (0, -columns % 16, 0, -rows % 16)
-    images = F.pad(scaled(torch.from_numpy(hu)), padding)
+    images = F.pad(window(torch.from_numpy(hu)), padding)
     logits = []
     for batch in torch.tensor(levels).split(BATCH):
         inputs = images[torch.tensor([in_context(level, len(hu)) for level in batch.tolist()])]

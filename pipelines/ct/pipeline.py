@@ -5,103 +5,89 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
-from chestnode.pipelines.arrays import SIDES, Floats, Labels, Mask
-from chestnode.pipelines.components import main_parts
+from chestnode.pipelines.ct.course import follow
 from chestnode.pipelines.ct.gate import check_lungs
-from chestnode.pipelines.ct.grid import VOXEL_ML, grid_positions_mm, to_grid
-from chestnode.pipelines.ct.lesions import segment_lesions
+from chestnode.pipelines.ct.grid import to_grid
+from chestnode.pipelines.ct.layout import Layout
 from chestnode.pipelines.ct.lungs import segment_lungs
-from chestnode.pipelines.findings import CtFindings, Findings, Involvement, KeyLesion, unmeasured
-from chestnode.pipelines.imaging.instances import Instance, numbers, text
+from chestnode.pipelines.ct.record import ScanRecord
+from chestnode.pipelines.findings import CtFindings, Findings
+from chestnode.pipelines.imaging.instances import Instance, numbers
 from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_chest
 from chestnode.pipelines.imaging.stacks import Stack, axial_stacks
-from chestnode.pipelines.imaging.volume import Volume, read_volume
+from chestnode.pipelines.imaging.timeline import Earlier
+from chestnode.pipelines.imaging.volume import read_volume
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.refusal import Reason, Refusal, first_admitted
 
 STACKS_TRIED = 8
-KEY_LESION_ML = 2.0
-"""A smaller lesion is counted, but not singled out."""
 
 
 @dataclass(frozen=True, eq=False)
 class CtAnalysis:
     findings: Findings
-    volume: Volume
-    hu: Floats
-    lungs: Labels
-    lesions: Mask
-    """All three on the grid."""
+    record: ScanRecord
+    priors: list[ScanRecord]
+    """Oldest first. All are read by the present models."""
+    pixels: NDArray[np.int16] | None
+    """The scanner's own slices in HU, upright. None if only the record is left."""
+
+    @property
+    def ct(self) -> CtFindings:
+        assert self.findings.ct
+        return self.findings.ct
 
 
-def analyse_ct(instances: Sequence[Instance], models: Models) -> CtAnalysis:
-    """Analyse the best axial stack that passes the gate."""
+def choose_stack(instances: Sequence[Instance], models: Models) -> tuple[ScanRecord, NDArray[np.int16]]:
+    """Read the best axial stack that passes the gate. Also returns its pixels."""
     stacks = axial_stacks(instances)
     chest_expected = any(says_chest(instance.header) for instance in instances)
     if stacks:
-        candidates = (partial(_analyse, stack, len(stacks), models) for stack in stacks[:STACKS_TRIED])
+        candidates = (partial(_admit, stack, len(stacks), models) for stack in stacks[:STACKS_TRIED])
         return first_admitted(candidates, chest_expected=chest_expected)
     if not chest_expected:
         raise Refusal(Reason.NOT_CHEST, "The CT has no axial series, and nothing says that it is of the chest.")
     raise Refusal(Reason.NO_AXIAL_SERIES, "The study has no axial series with positions and Hounsfield units.")
 
 
-def source_level(volume: Volume, grid_level: int) -> int:
-    """The scanner's slice that is nearest to a slice of the grid."""
-    positions_mm = volume.stack.positions_mm
-    return int(np.abs(positions_mm - grid_positions_mm(positions_mm)[grid_level]).argmin())
+def analyse_ct(instances: Sequence[Instance], models: Models, earlier: Earlier) -> CtAnalysis:
+    record, pixels = choose_stack(instances, models)
+    return report_ct(record, models, earlier, pixels)
 
 
-def _analyse(stack: Stack, stack_count: int, models: Models) -> CtAnalysis:
+def report_ct(
+    record: ScanRecord, models: Models, earlier: Earlier, pixels: NDArray[np.int16] | None = None
+) -> CtAnalysis:
+    priors, why_none = earlier.priors_of(record)
+    *priors, record = (scan.under(models) for scan in (*priors, record))
+    ct, withheld = follow([*priors, record])
+    warnings = [*record.about.warnings, *record.reading.warnings]
+    if priors:
+        theirs = [*priors[-1].about.warnings, *priors[-1].reading.warnings]
+        warnings += [*earlier.warnings, *(f"On the prior: {warning}" for warning in theirs if warning not in warnings)]
+    findings = Findings(
+        study_instance_uid=record.study_uid,
+        status="analysed",
+        source_sop_instance_uids=record.about.layout.sop_instance_uids,
+        source=record.about.source,
+        warnings=warnings,
+        models=models.versions("ct"),
+        withheld=record.reading.withheld | ({} if priors else {"ct.progression": why_none}) | withheld,
+        ct=ct,
+    )
+    return CtAnalysis(findings, record, priors, pixels)
+
+
+def _admit(stack: Stack, stack_count: int, models: Models) -> tuple[ScanRecord, NDArray[np.int16]]:
     volume = read_volume(stack)
-    hu = to_grid(volume.hu, stack.positions_mm, volume.pixel_mm)
+    hu = np.rint(to_grid(volume.hu, stack.positions_mm, volume.pixel_mm))
     lungs = segment_lungs(models["ct-lungs"], hu)
     warnings = check_lungs(stack, hu, lungs) + header_warnings(stack.header)
     check_adult(stack.header)
-    lesions = segment_lesions(models["ct-lesions"], hu, lungs)
-    largest = {name: main_parts(lesions & (lungs == side)) for name, side in SIDES.items()}
-    sides = {name: _involvement(lungs == side, lesions) for name, side in SIDES.items()}
-    ct = CtFindings(
-        # Sums of the rounded figures, so that the printed table adds up.
-        volume_ml=sum(lung.volume_ml for lung in sides.values()),
-        involved_ml=sum(lung.involved_ml for lung in sides.values()),
-        involved_percent=_involvement(lungs > 0, lesions).involved_percent,
-        lungs=sides,
-        key_lesions={
-            name: _key_lesion(volume, m) for name, m in largest.items() if m.sum() * VOXEL_ML >= KEY_LESION_ML
-        },
-    )
-    findings = Findings(
-        study_instance_uid=text(stack.header, "StudyInstanceUID"),
-        status="analysed",
-        source_sop_instance_uids=[instance.uid for instance in stack.instances],
-        source=_described(stack, stack_count),
-        warnings=warnings,
-        models=models.versions("ct"),
-        withheld=unmeasured("ct", ct),
-        ct=ct,
-    )
-    return CtAnalysis(findings, volume, hu, lungs, lesions)
-
-
-def _involvement(lung: Mask, lesions: Mask) -> Involvement:
-    whole, involved = np.count_nonzero(lung), np.count_nonzero(lung & lesions)
-    return Involvement(
-        volume_ml=round(whole * VOXEL_ML),
-        involved_ml=round(involved * VOXEL_ML),
-        involved_percent=round(100 * involved / whole, 1),
-    )
-
-
-def _key_lesion(volume: Volume, lesion: Mask) -> KeyLesion:
-    level = int(lesion.sum((1, 2)).argmax())
-    frame = volume.stack.frames[source_level(volume, level)]
-    return KeyLesion(
-        sop_instance_uid=frame.instance.uid,
-        frame_number=frame.number,
-        outline=volume.orientation.outline(lesion[level]),
-    )
+    about = {"layout": Layout.of(volume), "source": _described(stack, stack_count), "warnings": warnings}
+    return ScanRecord.of(stack.instances[0], hu, lungs, models, **about), volume.hu
 
 
 def _described(stack: Stack, stack_count: int) -> str:

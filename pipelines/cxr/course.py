@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from itertools import combinations, pairwise
+from datetime import timedelta
+from itertools import pairwise
 
 from chestnode.pipelines.arrays import ZONES, Floats
 from chestnode.pipelines.cxr import profile
@@ -12,24 +12,14 @@ from chestnode.pipelines.cxr.record import Record
 from chestnode.pipelines.cxr.technique import height_change_percent, is_other_inspiration, view_of
 from chestnode.pipelines.cxr.verdict import CLEAR_MARGIN, zone_verdict
 from chestnode.pipelines.findings import CourseFilm, Progression, ZoneChange
-from chestnode.pipelines.imaging.patients import has_clock, precedes
 from chestnode.pipelines.imaging.scope import age_years
+from chestnode.pipelines.imaging.timeline import Earlier
 from chestnode.pipelines.networks.architectures import FilmSeverity
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.networks.recurrent import FilmProgression
 
 EPISODE_GAP = timedelta(30)
 """A longer time without a film starts a new episode."""
-_NONE = "so no comparison could be made."
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """Films that may be earlier ones of the same patient. Which of them are is decided here."""
-
-    records: Sequence[Record] = ()
-    problem: str | None = None
-    """Why there may be more, as the start of a sentence."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +37,7 @@ class Course:
 
 
 def follow(film: Record, earlier: Earlier, models: Models) -> Course:
-    priors, withheld = _priors(film, earlier)
+    priors, withheld = earlier.priors_of(film)
     films = [*(prior.under(models) for prior in priors), film]
     comparer = _Comparer(models)
     curve = comparer.curve(films) if film.acquired else []
@@ -56,46 +46,12 @@ def follow(film: Record, earlier: Earlier, models: Models) -> Course:
     first = max(index for index, point in enumerate(curve) if point.starts_episode)
     progression = comparer.progression(films[-2], film)
     since_first = comparer.progression(films[first], film) if first < len(films) - 2 else None
-    warnings = [f"{earlier.problem}, so the course may be incomplete."] if earlier.problem else []
+    warnings = earlier.warnings
     warnings += _technique(progression, view_of(film.header), "the prior")
     warnings += _technique(since_first, view_of(film.header), "the episode's first film") if since_first else []
     warnings += _relapse(curve[first:], [progression, since_first])
     heat = None if progression.verdict == "unchanged" else comparer.heat(films[-2], film)
     return Course(films[:-1], curve, progression, since_first, heat, warnings)
-
-
-def _priors(film: Record, earlier: Earlier) -> tuple[list[Record], str]:
-    """The films that are surely this patient's and surely earlier, in order. Also what to say if there are none."""
-    if not film.patient.identified:
-        return [], f"The patient ID is empty or a placeholder, {_NONE}"
-    if not film.acquired:
-        return [], f"The film has no date, {_NONE}"
-    others = [r for r in earlier.records if r.study_uid != film.study_uid and film.patient.matches(r.patient)]
-    before = sorted((r for r in others if precedes(r.acquired, film.acquired)), key=lambda r: (_when(r), r.sop_uid))
-    if any(one.contradicts(other) for one, other in combinations({r.patient for r in before}, 2)):
-        return [], f"Earlier films under this patient ID disagree in birth date or sex, {_NONE}"
-    # Of films whose order among themselves is unknown, the one that sorts last stands for all.
-    ordered = [one for one, following in pairwise([*before, film]) if precedes(one.acquired, following.acquired)]
-    if earlier.problem:
-        return ordered, f"{earlier.problem}, {_NONE}"
-    if any(r.acquired and not precedes(film.acquired, r.acquired) for r in others):
-        return ordered, f"The times do not tell this film from another of the same day, {_NONE}"
-    return ordered, f"No earlier chest film of this patient was found, {_NONE}"
-
-
-def _when(film: Record) -> datetime:
-    assert film.acquired
-    return film.acquired
-
-
-def _stamp(film: Record) -> str:
-    moment = _when(film)
-    return moment.isoformat(timespec="seconds") if has_clock(moment) else moment.date().isoformat()
-
-
-def _days(prior: Record, film: Record) -> float:
-    then, now = _when(prior), _when(film)
-    return (now - then if has_clock(then) and has_clock(now) else now.date() - then.date()) / timedelta(1)
 
 
 def _technique(progression: Progression, view: str | None, prior: str) -> list[str]:
@@ -136,10 +92,10 @@ class _Comparer:
         return Progression(
             prior_study_instance_uid=prior.study_uid,
             prior_sop_instance_uid=prior.sop_uid,
-            prior_acquired=_stamp(prior),
+            prior_acquired=prior.stamp,
             prior_view=views[0],
             prior_severity=prior.scores.total,
-            days=round(_days(prior, film), 3),
+            days=round(film.days_since(prior), 3),
             severity_change=change.total,
             probability_worse=change.probability_worse,
             verdict=change.verdict,
@@ -157,15 +113,15 @@ class _Comparer:
         for prior, film in pairwise([None, *films]):
             assert film
             age, verdict = age_years(film.header), self._change(prior, film).verdict if prior else None
-            starts = prior is None or _when(film) - _when(prior) > EPISODE_GAP
+            starts = prior is None or film.when - prior.when > EPISODE_GAP
             if prior and verdict and not starts:
                 pair = prior.scores, film.scores
-                score = profile.next_score(self._severity, score, pair, verdict, _days(prior, film), age)
+                score = profile.next_score(self._severity, score, pair, verdict, film.days_since(prior), age)
             else:
                 score = profile.first_score(self._severity, film.scores)
             point = CourseFilm(
                 study_instance_uid=film.study_uid,
-                acquired=_stamp(film),
+                acquired=film.stamp,
                 view=view_of(film.header),
                 severity=film.scores.total,
                 verdict=verdict,

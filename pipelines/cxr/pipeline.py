@@ -10,7 +10,7 @@ from pydicom.uid import SecondaryCaptureImageStorage
 
 from chestnode.pipelines.arrays import SIDES, Floats
 from chestnode.pipelines.cxr.canvas import to_canvas
-from chestnode.pipelines.cxr.course import Course, Earlier, follow
+from chestnode.pipelines.cxr.course import Course, follow
 from chestnode.pipelines.cxr.detection import detect
 from chestnode.pipelines.cxr.gate import check_film, check_lungs, check_view, edge_warnings
 from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
@@ -21,6 +21,7 @@ from chestnode.pipelines.imaging.instances import Instance, acquired, code, numb
 from chestnode.pipelines.imaging.patients import has_clock
 from chestnode.pipelines.imaging.radiograph import orientation_of, read_radiograph
 from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_chest, says_other_part
+from chestnode.pipelines.imaging.timeline import Earlier
 from chestnode.pipelines.networks.architectures import FilmPneumonia
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.refusal import Reason, Refusal, first_admitted
@@ -38,6 +39,10 @@ class CxrAnalysis:
     """On the canvas."""
     course: Course
 
+    @property
+    def priors(self) -> list[Record]:
+        return self.course.priors
+
 
 def choose_film(films: Sequence[Instance], models: Models) -> tuple[Record, Floats]:
     """Score the latest film that passes the gate. Also returns its pixels."""
@@ -49,7 +54,7 @@ def analyse_films(films: Sequence[Instance], models: Models, earlier: Earlier) -
     return _report(*choose_film(films, models), len(films), models, earlier)
 
 
-def analyse_record(record: Record, models: Models, earlier: Earlier) -> CxrAnalysis:
+def report_film(record: Record, models: Models, earlier: Earlier) -> CxrAnalysis:
     """Report on a film whose original is gone."""
     return _report(record.under(models), record.canvas, 1, models, earlier)
 

@@ -2,15 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from io import BytesIO
 from typing import Any, Self
 
 import numpy as np
-import pydicom
-import safetensors.numpy
 import torch
 from numpy.typing import NDArray
 from PIL import Image
@@ -21,9 +19,9 @@ from chestnode.pipelines.cxr.lungs import segment_lungs
 from chestnode.pipelines.cxr.severity import Scores, score_zones
 from chestnode.pipelines.cxr.technique import view_of
 from chestnode.pipelines.imaging.instances import acquired, text
-from chestnode.pipelines.imaging.patients import Patient
 from chestnode.pipelines.imaging.png import as_png
 from chestnode.pipelines.imaging.radiograph import orientation_of
+from chestnode.pipelines.imaging.timeline import Dated
 from chestnode.pipelines.networks.architectures import FilmSeverity
 from chestnode.pipelines.networks.models import Models
 
@@ -46,18 +44,15 @@ def _versions(models: Models) -> dict[str, str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class Record(Dated):
     """The images stay compressed until they are asked for: of a long history, only one or two are."""
 
-    header_bytes: bytes
-    """The film's file, up to its pixels."""
+    noun = "film"
     canvas_png: bytes
     lungs_png: bytes
     scores: Scores
     versions: dict[str, str]
     """Of the models that gave the lungs and the scores."""
-    film_digest: str
-    """Changes with the image, its UID, its time or its view. It does not with its encoding, or with the models."""
 
     @classmethod
     def scored(cls, header_bytes: bytes, header: Dataset, canvas: Floats, lungs: Labels, models: Models) -> Self:
@@ -65,7 +60,7 @@ class Record:
         levels, facts = quantised(canvas), f"{text(header, 'SOPInstanceUID')} {acquired(header)} {view_of(header)}"
         digest = hashlib.sha256(facts.encode() + levels.tobytes()).hexdigest()
         canvas_png, lungs_png = (as_png(Image.fromarray(image)) for image in (levels, lungs))
-        return cls(header_bytes, canvas_png, lungs_png, scores, _versions(models), digest)
+        return cls(header_bytes, digest, canvas_png, lungs_png, scores, _versions(models))
 
     def under(self, models: Models) -> Self:
         """This record if these models made it, and otherwise the one that they make of its canvas."""
@@ -75,10 +70,6 @@ class Record:
         return self.scored(self.header_bytes, self.header, self.canvas, lungs, models)
 
     @cached_property
-    def header(self) -> Dataset:
-        return pydicom.dcmread(BytesIO(self.header_bytes), stop_before_pixels=True)
-
-    @cached_property
     def canvas(self) -> Floats:
         return as_canvas(np.asarray(Image.open(BytesIO(self.canvas_png))))
 
@@ -86,40 +77,25 @@ class Record:
     def lungs(self) -> Labels:
         return np.array(Image.open(BytesIO(self.lungs_png)))
 
-    @cached_property
-    def patient(self) -> Patient:
-        return Patient.of(self.header)
-
-    @cached_property
-    def acquired(self) -> datetime | None:
-        return acquired(self.header)
-
     @property
     def aspect(self) -> float:
         return orientation_of(self.header).aspect
 
-    @property
-    def study_uid(self) -> str:
-        return text(self.header, "StudyInstanceUID")
-
-    @property
-    def sop_uid(self) -> str:
-        return text(self.header, "SOPInstanceUID")
-
-    def to_bytes(self) -> bytes:
+    def to_parts(self) -> dict[str, NDArray[Any]]:
         facts = {"versions": self.versions, "zones": self.scores.zones, "lung_height": self.scores.lung_height}
-        about = json.dumps({"format": FORMAT, "film_digest": self.film_digest, **facts}).encode()
+        about = json.dumps({"format": FORMAT, "film_digest": self.digest, **facts}).encode()
         blobs = {"about": about, "header": self.header_bytes, "canvas": self.canvas_png, "lungs": self.lungs_png}
         arrays = {"maps": self.scores.maps.contiguous().numpy(), "cover": self.scores.cover.contiguous().numpy()}
-        return safetensors.numpy.save(arrays | {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()})
+        return arrays | {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        parts = safetensors.numpy.load(content)
+    def from_parts(cls, parts: Mapping[str, NDArray[Any]]) -> Self | None:
+        if "about" not in parts:
+            return None
         about, header, canvas, lungs = (parts[name].tobytes() for name in ("about", "header", "canvas", "lungs"))
         facts = json.loads(about)
         if facts["format"] > FORMAT:
             raise ValueError("The record is from a later version of chestnode.")
         maps, cover = torch.from_numpy(parts["maps"]), torch.from_numpy(parts["cover"])
         scores = Scores(tuple(facts["zones"]), maps, cover, facts["lung_height"])
-        return cls(header, canvas, lungs, scores, facts["versions"], facts["film_digest"])
+        return cls(header, facts["film_digest"], canvas, lungs, scores, facts["versions"])

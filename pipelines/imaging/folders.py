@@ -19,11 +19,13 @@ class FoundStudy:
     patient: Patient | None = None
     earliest: datetime = datetime.max
     latest: datetime = datetime.min
-    """These three are of its dated films."""
+    kinds: set[Kind] = field(default_factory=set)
+    """These four are of its dated films and CT images."""
 
     def add(self, instance: Instance) -> None:
         self.paths.setdefault(instance.uid, instance.path)
-        if instance.kind is Kind.FILM and (taken := acquired(instance.header)):
+        if instance.kind is not Kind.OTHER and (taken := acquired(instance.header)):
+            self.kinds.add(instance.kind)
             self.patient = Patient.of(instance.header)
             self.earliest, self.latest = min(self.earliest, taken), max(self.latest, taken)
 

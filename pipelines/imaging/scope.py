@@ -14,10 +14,12 @@ SERIES_TAGS = ("BodyPartExamined", "SeriesDescription")
 _ALL_TAGS = (*SERIES_TAGS, "StudyDescription", "ProtocolName")
 _THORACIC_SPINE = re.compile(r"THORAC\w*[\W_]*SPINE")
 _CHEST = re.compile(r"CHEST|THORA[XCK]|T[OÓ]RA[XC]|LUNG|PULM|\bCXR\b")
+_REFORMAT = re.compile(r"(?<![A-Z])(COR(ONAL)?|SAG(ITTAL)?|MIP|MINIP|SCOUT|TOPOGRAM|LOCALIZER|DOSE REPORT)(?![A-Z])")
 _OTHER_PARTS = frozenset(
-    """ABDOMEN ABDOMENPELVIS ANKLE ARM BRAIN BREAST CALCANEUS CLAVICLE COCCYX CSPINE ELBOW EXM EXTREMITY FACE FEMUR
-    FINGER FOOT FOREARM HAND HEAD HEADNECK HIP HUMERUS JAW KIDNEY KNEE LEG LIVER LSPINE LSSPINE NECK ORBIT PATELLA
-    PELVIS SCAPULA SHOULDER SINUS SKULL SPINE SSPINE THIGH THUMB TIBIA TOE TSPINE WRIST""".split()  # noqa: SIM905
+    """ABD ABDOMEN ABDOMENPELVIS ANKLE ARM BRAIN BREAST CALCANEUS CLAVICLE COCCYX CSPINE ELBOW EXM EXTREMITY FACE
+    FEMUR FINGER FOOT FOREARM HAND HEAD HEADNECK HIP HUMERUS JAW KIDNEY KNEE KUB LEG LIVER LSPINE LSSPINE NECK
+    ORBIT PATELLA PELVIS SCAPULA SHOULDER SINUS SKULL SPINE SSPINE THIGH THUMB TIBIA TOE TSPINE
+    WRIST""".split()  # noqa: SIM905
 )
 _UNITS_PER_YEAR = {"D": 365.25, "W": 52.18, "M": 12, "Y": 1, "": 1}
 
@@ -30,6 +32,16 @@ def says_other_part(header: Dataset, keywords: Iterable[str] = _ALL_TAGS) -> boo
     """A scan of chest and abdomen often has ABDOMEN as its body part, so any mention of the chest prevails."""
     words = {word for keyword in keywords for word in re.findall(r"[A-Z]+", code(header, keyword))}
     return bool(words & _OTHER_PARTS) and not says_chest(header, keywords)
+
+
+def may_show_lungs(series: Dataset) -> bool:
+    """By a series' own attributes. A CT of chest and abdomen is often one series that names the abdomen alone."""
+    if code(series, "Modality") != "CT":
+        return not says_other_part(series)
+    description = code(series, "SeriesDescription")
+    if _REFORMAT.search(description) and "AX" not in description:
+        return False
+    return not says_other_part(series) or "ABD" in code(series, "BodyPartExamined") + description
 
 
 def age_years(header: Dataset) -> float | None:

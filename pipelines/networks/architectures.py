@@ -6,7 +6,7 @@ import torch
 from monai.networks.nets import UNet
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models import densenet121, resnet18
+from torchvision.models import densenet121, resnet18, resnet50
 from torchvision.ops import Conv2dNormActivation
 
 FILM_KINDS = ("frontal", "lateral", "child", "not_chest", "cut_off", "turned", "negative")
@@ -133,6 +133,26 @@ class FilmSeverity(_FilmDenseNet):
     def severities(self, maps: Tensor, cover: Tensor) -> Tensor:
         """From a little under 0 to a little over 3, so that both ends of the scale can be reached."""
         return 3.4 * torch.sigmoid(self.head(pooled(maps, cover))[..., 0]) - 0.2
+
+
+class RegionClassifier(nn.Module):
+    """ResNet-50 with one output."""
+
+    WIDTH = 2048
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.backbone = nn.Sequential(OrderedDict(list(resnet50().named_children())[:-2]))
+        self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(self.WIDTH, 1))
+
+    def forward(self, regions: Tensor) -> Tensor:
+        """The last feature maps."""
+        maps: Tensor = self.backbone(_as_rgb(regions))
+        return maps
+
+    def logit(self, maps: Tensor) -> Tensor:
+        logits: Tensor = self.head(maps.mean((2, 3)))[:, 0]
+        return logits
 
 
 def slice_unet(inputs: int, outputs: int, channels: tuple[int, ...]) -> nn.Module:

@@ -4,8 +4,17 @@ from collections.abc import Callable
 
 from torch import nn
 
-from chestnode.pipelines.networks.architectures import FilmGate, FilmLungs, FilmPneumonia, FilmSeverity, slice_unet
+from chestnode.pipelines.networks.architectures import (
+    FilmGate,
+    FilmLungs,
+    FilmPneumonia,
+    FilmSeverity,
+    RegionClassifier,
+    slice_unet,
+)
 from chestnode.pipelines.networks.recurrent import FilmProgression
+from chestnode.pipelines.networks.volumetric import LobeNet, VolumeRegressor
+from chestnode.weights.registry import REGRESSION
 
 ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
     "cxr-gate": FilmGate,
@@ -14,5 +23,9 @@ ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
     "cxr-severity": FilmSeverity,
     "cxr-progression": FilmProgression,
     "ct-lungs": lambda: slice_unet(5, 3, (16, 32, 64, 96, 128)),
-    "ct-lesions": lambda: slice_unet(6, 1, (32, 48, 64, 96)),
+    "ct-effusion": lambda: slice_unet(6, 1, (24, 32, 48, 64)),
+    "ct-lobes": LobeNet,
+    "ct-lesions": lambda: slice_unet(6, 2, (32, 48, 64, 96)),
+    "ct-pneumonia": RegionClassifier,
+    REGRESSION: VolumeRegressor,
 }

@@ -6,15 +6,17 @@ import torch
 from torch import Tensor
 
 
-def grad_cam(features: Tensor, head: Callable[[Tensor], Tensor]) -> Tensor:
-    """Evidence for the head's output in each cell, before rectification and in no particular unit.
-
-    MONAI's GradCAM would run the backbone a second time, forwards and backwards; only the head is needed.
-    """
+def channel_weights(features: Tensor, head: Callable[[Tensor], Tensor]) -> Tensor:
+    """MONAI's GradCAM would run the backbone a second time, forwards and backwards; only the head is needed."""
     with torch.enable_grad():
         features = features.detach().requires_grad_()
         (gradient,) = torch.autograd.grad(head(features).sum(), features)
-    return (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1, keepdim=True)
+    return gradient.mean(tuple(range(2, features.ndim)), keepdim=True)
+
+
+def grad_cam(features: Tensor, head: Callable[[Tensor], Tensor]) -> Tensor:
+    """Evidence for the head's output in each cell, before rectification and in no particular unit."""
+    return (channel_weights(features, head) * features.detach()).sum(1, keepdim=True)
 
 
 def normalised(evidence: Tensor) -> Tensor:

@@ -5,15 +5,17 @@ from typing import TypeVar
 from torch import nn
 
 from chestnode.pipelines.networks.runtime import restore
-from chestnode.weights.registry import MODELS, Registry
+from chestnode.weights.registry import MODELS, Registry, is_regressor
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
 class Models:
     def __init__(self, registry: Registry) -> None:
-        self._networks = {name: restore(name, registry.read_proven(name)) for name in MODELS}
-        self._versions = {name: registry.entry(name).version for name in MODELS}
+        entries = registry.entries()
+        markers = [name for name, entry in entries.items() if is_regressor(name) and entry.beats_baseline]
+        self._entries = {name: registry.entry(name) for name in (*MODELS, *markers)}
+        self._networks = {name: restore(name, registry.read_proven(name)) for name in self._entries}
 
     def __getitem__(self, name: str) -> nn.Module:
         return self._networks[name]
@@ -23,5 +25,8 @@ class Models:
         assert isinstance(network, architecture)
         return network
 
+    def proves(self, name: str, target: str) -> bool:
+        return target in self._entries[name].proven_targets
+
     def versions(self, pipeline: str) -> dict[str, str]:
-        return {name: version for name, version in self._versions.items() if name.startswith(f"{pipeline}-")}
+        return {name: entry.version for name, entry in self._entries.items() if name.startswith(f"{pipeline}-")}

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from chestnode.pipelines.arrays import Floats
+
 
 def uniform(batch: Tensor, low: float, high: float) -> Tensor:
     """One draw per image, shaped to broadcast over the batch."""
@@ -68,8 +70,9 @@ def framed(films: Tensor, inside: Tensor) -> Tensor:
 
 
 def rescanned(hu: Tensor) -> Tensor:
-    """CT slices as another kernel, dose and calibration would show them."""
-    hu = refocused(hu, blur=0.6, sharpen=0.6) * uniform(hu, 0.96, 1.04) + uniform(hu, -25, 25)
+    """CT slices as contrast and another kernel, dose and calibration would show them."""
+    enhancement = uniform(hu, -0.25, 0.12).clamp(min=0) * (hu + 1000)
+    hu = refocused(hu + enhancement, blur=0.6, sharpen=0.8) * uniform(hu, 0.96, 1.04) + uniform(hu, -25, 25)
     return hu + torch.randn_like(hu) * uniform(hu, -10, 35).clamp(min=0)
 
 
@@ -80,6 +83,22 @@ def clouded(
     patches = smooth_noise(images, cells) + grain * smooth_noise(images, 4 * cells) + uniform(images, -1.2, 0.8)
     strength = (2 * patches).clamp(0, 1) * uniform(images, 0.4, 1.2).clamp(max=1) * chance(images, probability)
     return images + strength * lungs * (dense - images).clamp(min=0)
+
+
+def shaken(images: Tensor, probability: float) -> Tensor:
+    """Blend slices with a slightly bent copy, which doubles edges as breathing and the heartbeat do."""
+    rows, columns = (torch.linspace(-1, 1, size, device=images.device) for size in images.shape[2:])
+    grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"))
+    grid = grid + smooth_noise(images, 3, 2) * uniform(images, 0, 3) / len(rows)
+    moved = F.grid_sample(images, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=True)
+    return torch.lerp(images, moved, uniform(images, 0.2, 0.5) * chance(images, probability))
+
+
+def around(layers: Floats, row: int, column: int, reach: int) -> Tensor:
+    """The square around a pixel, padded with 0 where it leaves the image."""
+    top, left = max(reach - row, 0), max(reach - column, 0)
+    part = torch.from_numpy(layers[:, row - reach + top : row + reach, column - reach + left : column + reach])
+    return F.pad(part, (left, 2 * reach - left - part.shape[2], top, 2 * reach - top - part.shape[1]))
 
 
 def centred(image: Tensor, size: int) -> Tensor:

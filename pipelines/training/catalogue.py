@@ -3,8 +3,12 @@
 from typing import Any
 
 from chestnode.pipelines.training.recipe import Recipe
+from chestnode.pipelines.training.recipes.ct_effusion import CtEffusion
 from chestnode.pipelines.training.recipes.ct_lesions import CtLesions
+from chestnode.pipelines.training.recipes.ct_lobes import CtLobes
 from chestnode.pipelines.training.recipes.ct_lungs import CtLungs
+from chestnode.pipelines.training.recipes.ct_pneumonia import CtPneumonia
+from chestnode.pipelines.training.recipes.ct_regression import CtRegression
 from chestnode.pipelines.training.recipes.cxr_gate import CxrGate
 from chestnode.pipelines.training.recipes.cxr_lungs import CxrLungs
 from chestnode.pipelines.training.recipes.cxr_pneumonia import CxrPneumonia
@@ -12,5 +16,18 @@ from chestnode.pipelines.training.recipes.cxr_progression import CxrProgression
 from chestnode.pipelines.training.recipes.cxr_severity import CxrSeverity
 
 RECIPES: dict[str, type[Recipe[Any, Any]]] = {
-    recipe.name: recipe for recipe in (CxrLungs, CxrGate, CxrPneumonia, CxrSeverity, CxrProgression, CtLungs, CtLesions)
+    recipe.name: recipe
+    for recipe in (
+        CxrLungs,
+        CxrGate,
+        CxrPneumonia,
+        CxrSeverity,
+        CxrProgression,
+        CtLungs,
+        CtLesions,
+        CtEffusion,
+        CtLobes,
+        CtPneumonia,
+        CtRegression,
+    )
 }

@@ -36,6 +36,23 @@ SCANS = """\
 - The sample of COVID-CT-MD (P. Afshar, S. Heidarian et al., 2021). No licence stated.
 """
 
+SCAN_PICTURES = """\
+- MedSeg Covid Dataset 1 (images from the Italian Society of Medical and Interventional Radiology). Labels CC0; the copy
+  of the images is for non-commercial use.
+"""
+
+LOBE_MAPS = """\
+- Lobe maps of LUNA16 scans by H. Tang, C. Zhang and X. Xie (ISBI 2019; DeepVoxel Inc.). CC BY-NC-SA 4.0.
+- Lobe maps of the TotalSegmentator dataset (J. Wasserthal et al., University Hospital Basel). CC BY 4.0.
+- LIDC-IDRI (S. G. Armato et al., 2011; The Cancer Imaging Archive; CC BY 3.0), with slices chosen by K. S. Mader, and
+  one scan's lobes from TotalSegmentator output published with DiffDRR (V. Gopalakrishnan; MIT).
+"""
+
+OTHER_SCANS = """\
+- MIDRC-RICORD-1A (E. Tsai et al., 2021; RSNA; The Cancer Imaging Archive). CC BY-NC 4.0.
+- Lung-PET-CT-Dx (P. Li, S. Wang et al., 2020; The Cancer Imaging Archive). CC BY 4.0.
+"""
+
 SCAN_LUNGS = """\
 - Finding and Measuring Lungs in CT Data (K. S. Mader), slices of LIDC-IDRI. No licence stated for the masks.
 - Lung labels of one scan from the lobes of H. Tang, C. Zhang and X. Xie (ISBI 2019; CC BY-NC-SA 4.0), and of another

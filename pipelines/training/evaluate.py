@@ -30,8 +30,11 @@ def evaluate(recipe: Recipe[Any, Any], track: Tracker) -> str:
     tables = {"The stored weights, on the test split": held_out(recipe, [None], track)}
     if all(recipe.name in registry.fold(fold).entries() for fold in range(FOLDS)):
         tables[f"The recipe, in {FOLDS}-fold cross-validation by patient"] = held_out(recipe, range(FOLDS), track)
-    proven = all(figures[0].beats_baseline for figures in tables.values())
-    registry.judge(recipe.name, beats_baseline=proven)
+    measured = [f for figures in tables.values() for f in figures if not math.isnan(f.value)]
+    firsts = [figures[0] for figures in tables.values() if figures[0] in measured]
+    proven = bool(firsts) and all(f.beats_baseline for f in measured if f.decides or f in firsts)
+    targets = {f.proves for f in measured} - {f.proves for f in measured if not f.beats_baseline}
+    registry.judge(recipe.name, beats_baseline=proven, proven_targets=tuple(sorted(filter(None, targets))))
     card = _card(recipe, tables, proven)
     registry.card(recipe.name).write_text(card, encoding="utf-8")
     return card

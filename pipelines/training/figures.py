@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from chestnode.pipelines.arrays import Mask
 RESAMPLES = 2000
 
 Statistic = Callable[[NDArray[np.float64]], float]
-Observation = tuple[str, *tuple[float, ...]]
+Observation = tuple[Any, ...]
 """A patient, then the numbers observed on one of their images."""
 
 
@@ -27,6 +27,10 @@ class Figure:
     patients: int
     baseline: float | None = None
     lower_is_better: bool = False
+    decides: bool = False
+    """Whether the model may be used only if this figure beats its baseline, as the first of a table always must."""
+    proves: str | None = None
+    """One of a regressor's targets, which is reported only if this figure beats its baseline."""
 
     @property
     def beats_baseline(self) -> bool:
@@ -63,6 +67,23 @@ def auc(rows: NDArray[np.float64]) -> float:
 def dice(first: Mask, second: Mask) -> float:
     total = first.sum() + second.sum()
     return float(2 * (first & second).sum() / total) if total else 1.0
+
+
+class Overlap(NamedTuple):
+    """What one image adds to a Dice that is pooled over many."""
+
+    common: int
+    total: int
+
+    @classmethod
+    def of(cls, first: Mask, second: Mask) -> "Overlap":
+        return cls(int((first & second).sum()), int(first.sum() + second.sum()))
+
+
+def pooled_dice(rows: NDArray[np.float64]) -> float:
+    """Of rows of overlaps. Where a row has several, one per label, it is the mean over the labels that occur."""
+    common, total = rows.sum(0).reshape(-1, 2).T
+    return float(np.mean(2 * common[total > 0] / total[total > 0])) if total.any() else np.nan
 
 
 def measure(

@@ -1,6 +1,7 @@
 """Fits a recipe on the training split, or on the folds of a cross-validation."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from sklearn.model_selection import StratifiedGroupKFold
 
-from chestnode.pipelines.networks.runtime import serialise
+from chestnode.pipelines.networks.storage import serialise
 from chestnode.pipelines.training.loop import Run
 from chestnode.pipelines.training.recipe import C, Recipe
 from chestnode.pipelines.training.tables import SPLITS
@@ -20,8 +21,10 @@ VALIDATION_PARTS = 7
 
 def _grouped(recipe: Recipe[C, Any], cases: Sequence[C], count: int) -> dict[str, int]:
     """Each patient's place in one of `count` groups with like shares of each stratum."""
-    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=0)
-    splits = splitter.split(cases, [recipe.stratum(case) for case in cases], [case.patient for case in cases])
+    strata, patients = [recipe.stratum(case) for case in cases], [case.patient for case in cases]
+    if max(Counter(strata).values(), default=0) < count:  # Too few to stratify.
+        return {patient: index % count for index, patient in enumerate(dict.fromkeys(patients))}
+    splits = StratifiedGroupKFold(count, shuffle=True, random_state=0).split(cases, strata, patients)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # A small stratum cannot be in every part.
         return {cases[index].patient: group for group, (_, inside) in enumerate(splits) for index in inside}
@@ -30,7 +33,7 @@ def _grouped(recipe: Recipe[C, Any], cases: Sequence[C], count: int) -> dict[str
 def patient_folds(recipe: Recipe[C, Any]) -> dict[str, int]:
     earlier = patient_folds(recipe.follows(recipe.data, recipe.registry)) if recipe.follows else {}
     others = [case for case in recipe.cases() if case.patient not in earlier]
-    return earlier | (_grouped(recipe, others, FOLDS) if others else {})
+    return earlier | _grouped(recipe, others, FOLDS)
 
 
 def partition(recipe: Recipe[C, Any], fold: int | None) -> tuple[list[C], list[C], list[C]]:
