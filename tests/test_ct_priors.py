@@ -27,7 +27,7 @@ def test_the_latest_chest_ct_is_fetched_without_its_reformats_and_a_misfiled_one
     too_many, prior, head, scan = ct_course(1, 1.2, 1, 0.8)
     head = [edited(head[0], StudyDescription="CT HEAD", SeriesDescription=None)]
     film = samples.film(PatientID=scan[0].PatientID, StudyDate=head[0].StudyDate)
-    coronal = edited(samples.ct()[0], SeriesDescription="Lung cor 3mm", SeriesInstanceUID=uid.generate_uid())
+    coronal = edited(samples.ct()[0], SeriesDescription="Thorax cor 3mm", SeriesInstanceUID=uid.generate_uid())
     raw = edited(samples.ct()[0], SOPClassUID=uid.RawDataStorage, SeriesInstanceUID=uid.generate_uid())
     for extra in (coronal, raw):
         edited(extra, **{key: prior[0].get(key) for key in ("PatientID", "StudyInstanceUID", "StudyDate")})

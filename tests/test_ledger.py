@@ -184,6 +184,7 @@ def test_a_ct_waits_while_its_prior_is_arriving_and_a_film_is_no_prior_of_it(boo
     assert (history.before(history.study("1.5")), history.behind_arrivals(9)) == ([], set())
     arrivals.add(scan("1.1", 1), 60)
     assert history.behind_arrivals(9) == {"1.5"}
+    assert history.behind_arrivals(9, fetched={"1.1"}) == set()
     arrivals.complete_within("1.1", 0)
     assert history.behind_arrivals(9) == set()
 
@@ -194,7 +195,8 @@ def test_a_purged_ct_of_an_older_ledger_joins_the_history_when_it_is_fetched_aga
     with books.ledger.transaction() as connection:
         connection.execute(schema.history.delete())
     arrivals.add(scan("1.1", 1), 0, fetched=True)
-    assert History(books.ledger).study("1.1").kinds == {Kind.CT}
+    known = History(books.ledger).study("1.1")
+    assert (known.kinds, known.whole) == ({Kind.CT}, False)
 
 
 def test_a_fetched_correction_holds_although_a_dose_report_comes_first(books, tmp_path):

@@ -156,7 +156,8 @@ class Arrivals:
         fits = not (known and known.contradicts(image.patient))
         corrects = not fits and leads and (fetched or not _joins_delivery(connection, study, image))
         row = {"study_id": study.id, "uid": image.uid, "digest": image.digest, "patient": identity}
-        if not (connection.execute(_INSTANCE, row).rowcount or corrects or (fetched and _unnoted(connection, image))):
+        unnoted = fetched and _unnoted(connection, image)
+        if not (connection.execute(_INSTANCE, row).rowcount or corrects or unnoted):
             return False
         if corrects:
             others = instances.c.study_id == study.id, instances.c.patient.is_distinct_from(identity)
@@ -168,7 +169,8 @@ class Arrivals:
             # A birth date or sex that was missing may show that a comparison was with somebody else.
             if any(map(patient.contradicts, history.compared_patients(connection, study.id))):
                 self._retract(connection, study.id)
-        history.note_image(connection, study.id, image.kind, image.acquired, whole=study.forwarded or not fetched)
+        whole = not fetched or (study.forwarded and not unnoted)
+        history.note_image(connection, study.id, image.kind, image.acquired, whole=whole)
         self._take_from_other_patients(connection, study.id, image)
         return True
 

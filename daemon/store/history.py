@@ -1,7 +1,7 @@
 """Each patient's studies, what is remembered of them, and which reports rest on them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
@@ -173,10 +173,14 @@ class History:
         with self._transaction() as connection:
             return _known_studies(connection, studies.c.state == State.RECEIVING, limit)
 
-    def behind_arrivals(self, limit: int) -> set[str]:
-        """Those of them whose earlier CT is still arriving. Half of it would be no prior."""
-        scans = (study for study in self.waiting(limit) if Kind.CT in study.kinds)
-        return {study.uid for study in scans if any(other.due_at > time.time() for other in self.before(study))}
+    def behind_arrivals(self, limit: int, fetched: Collection[str] = ()) -> set[str]:
+        """Those of them whose earlier CT is still being forwarded, and not `fetched`. Half of it would be no prior."""
+        return {
+            study.uid
+            for study in self.waiting(limit)
+            for other in (self.before(study) if Kind.CT in study.kinds else ())
+            if other.forwarded and other.uid not in fetched and other.due_at > time.time()
+        }
 
     def disown(self, study: KnownStudy) -> None:
         """An archive has the study under another patient. Reissue what rests on it, if no correction has."""

@@ -114,6 +114,10 @@ class Intake:
             with self._lock:
                 self._fetches.pop(study_uid, None)
 
+    def being_fetched(self) -> set[str]:
+        with self._lock:
+            return set(self._fetches)
+
     def _count(self, study_uid: str, marked: bool) -> None:
         if fetch := self._fetches.get(study_uid):
             fetch.marked += marked

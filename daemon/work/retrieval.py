@@ -1,5 +1,6 @@
 """One search of one archive: confirms the priors that we remember, and fetches those that we lack."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -15,7 +16,7 @@ from chestnode.daemon.dimse.listener import store_instance
 from chestnode.daemon.store.history import History, KnownStudy
 from chestnode.daemon.work.intake import Intake
 from chestnode.daemon.work.past import Past
-from chestnode.pipelines.imaging.instances import FILM_MODALITIES, Kind, acquired, code, is_uid, text
+from chestnode.pipelines.imaging.instances import FILM_MODALITIES, Kind, acquired, code, is_uid, number, text
 from chestnode.pipelines.imaging.patients import Patient
 from chestnode.pipelines.imaging.scope import may_show_lungs, says_chest, says_other_part
 
@@ -23,7 +24,9 @@ log = structlog.get_logger()
 
 _PATIENT_KEYS = dict.fromkeys(("PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex"), "")
 _STUDY_KEYS = dict.fromkeys(("StudyInstanceUID", "StudyDate", "StudyTime", "ModalitiesInStudy", "StudyDescription"), "")
-_SERIES_KEYS = dict.fromkeys(("SeriesInstanceUID", "Modality", "BodyPartExamined", "SeriesDescription"), "")
+_SERIES_KEYS = dict.fromkeys(
+    ("SeriesInstanceUID", "Modality", "BodyPartExamined", "SeriesDescription", "NumberOfSeriesRelatedInstances"), ""
+)
 _KINDS = dict.fromkeys(FILM_MODALITIES, Kind.FILM) | {"CT": Kind.CT}
 UNNAMED_CT = Fraction(1, 3)
 """What a CT counts for if its description names no body part. It may well not be of the chest."""
@@ -48,6 +51,11 @@ def _may_hold(match: Dataset, keyword: str, kinds: Collection[Kind]) -> bool:
     """A peer need not return a key that we ask for."""
     modalities = code(match, keyword)
     return not modalities or any(_KINDS.get(modality.strip()) in kinds for modality in modalities.split("\\"))
+
+
+def _is_extra(series: Dataset) -> bool:
+    """Too small for a stack of the chest. Scanners add raw data and private classes, which our C-GET cannot carry."""
+    return code(series, "Modality") == "CT" and number(series, "NumberOfSeriesRelatedInstances", math.inf) < 12
 
 
 def _is_of(match: Dataset, patient: Patient) -> bool:
@@ -80,7 +88,8 @@ class Retrieval:
             known = self._history.before(study)
             listed = self._confirm(archive, study, known, progress, leading)
             progress.considered[peer] = {other.uid for other in known} | listed.keys()
-            self._complete(archive, study, listed, progress, leading)
+            for kind in sorted(study.kinds):
+                self._complete(archive, replace(study, kinds=frozenset({kind})), listed, progress, leading)
 
     def _confirm(
         self, archive: Archive, study: KnownStudy, known: list[KnownStudy], progress: Progress, leading: bool
@@ -98,7 +107,7 @@ class Retrieval:
                 if doubted is study:
                     return {}
                 self._history.disown(doubted)
-        for other in known[: self._count(study)]:
+        for other in known[: self._settings.priors.count]:
             if other.uid in listed and self._lost_its_image(archive, other):
                 del listed[other.uid]
         progress.confirmed |= listed.keys()
@@ -107,7 +116,8 @@ class Retrieval:
     def _complete(
         self, archive: Archive, study: KnownStudy, listed: dict[str, Dataset], progress: Progress, leading: bool
     ) -> None:
-        wanted = Fraction(self._count(study))
+        limits = self._settings.priors
+        wanted = Fraction(limits.ct_count if Kind.CT in study.kinds else limits.count)
         for uid in self._earlier(study, listed):
             if wanted <= 0:
                 break
@@ -118,9 +128,6 @@ class Retrieval:
                 log.warning("a prior was not fetched", study=study.id, reason=str(error))
                 progress.failed = True
                 wanted -= 1
-
-    def _count(self, study: KnownStudy) -> int:
-        return self._settings.priors.ct_count if Kind.CT in study.kinds else self._settings.priors.count
 
     @staticmethod
     def _studies(archive: Archive, **matching: str) -> list[Dataset]:
@@ -152,21 +159,21 @@ class Retrieval:
 
     def _fetch(self, archive: Archive, uid: str, kinds: Collection[Kind]) -> bool:
         wanted = [
-            text(series, "SeriesInstanceUID")
+            series
             for series in archive.find("SERIES", StudyInstanceUID=uid, **_SERIES_KEYS)
-            if _may_hold(series, "Modality", kinds) and may_show_lungs(series)
+            if _may_hold(series, "Modality", kinds)
+            and may_show_lungs(series)
+            and is_uid(text(series, "SeriesInstanceUID"))
         ]
-        if wanted := list(filter(is_uid, wanted)):
+        if wanted:
             with self._intake.fetching(uid) as fetch:
-                for series_uid in wanted:
-                    before = fetch.arrived
+                for series in wanted:
                     try:
-                        fetch.sent += archive.fetch(uid, series_uid)
-                    except Declined:
-                        # Scanners add series of raw data and of private classes, which no C-GET of ours can carry.
-                        is_last_hope = series_uid == wanted[-1] and not fetch.arrived
-                        if Kind.CT not in kinds or fetch.arrived > before or is_last_hope:
+                        fetch.sent += archive.fetch(uid, text(series, "SeriesInstanceUID"))
+                    except Declined as error:
+                        if not _is_extra(series) or (series is wanted[-1] and not fetch.arrived):
                             raise
+                        log.warning("a small series of a prior CT was not fetched", reason=str(error))
                 if not fetch.arrived:
                     raise Declined("It reports the images as sent, but none arrived. Check its address for us.")
         return bool(wanted)

@@ -53,16 +53,18 @@ class Searches:
         self._archives = settings.archives
         self._settings = settings.priors
         self._history = history
+        self._intake = intake
         self._retrieval = Retrieval(settings, history, past, intake)
         self._searches: dict[str, _Search] = {}
         self._lock = threading.Lock()
-        self._slots = threading.Semaphore(AT_ONCE)
-        self._patients: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
-        """One search per patient at a time, so that a prior is fetched once."""
+        self._slots = {is_ct: threading.Semaphore(AT_ONCE) for is_ct in (False, True)}
+        """Apart, because a film has not the time to wait for the fetch of a CT."""
+        self._patients: WeakValueDictionary[tuple[str, bool], threading.Semaphore] = WeakValueDictionary()
+        """One search per patient and kind at a time, so that a prior is fetched once."""
 
     def sweep(self) -> set[str]:
         """Start the searches that are missing. Returns the studies that are not worth a worker's while yet."""
-        held = self._history.behind_arrivals(AHEAD)
+        held = self._history.behind_arrivals(AHEAD, self._intake.being_fetched())
         if not self._archives:
             return held
         with self._lock:
@@ -112,13 +114,16 @@ class Searches:
         return self._begin(study, Progress())
 
     def _begin(self, study: KnownStudy, progress: Progress) -> _Search:
-        search, turn = _Search(study, progress), self._patients.setdefault(study.patient.key, threading.Semaphore())
+        search, turn = (
+            _Search(study, progress),
+            self._patients.setdefault((study.patient.key, Kind.CT in study.kinds), threading.Semaphore()),
+        )
         # A daemon thread, so that an archive that hangs cannot keep the node from stopping.
         threading.Thread(target=self._run, args=[search, turn], daemon=True).start()
         return search
 
     def _run(self, search: _Search, turn: threading.Semaphore) -> None:
-        with turn, self._slots:
+        with turn, self._slots[Kind.CT in search.study.kinds]:
             # An image of a C-MOVE looked forwarded until the search that fetched it, which had this turn, was over.
             if not ((now := self._history.study(search.study.uid)) and now.forwarded):
                 search.wanted = False

@@ -39,7 +39,7 @@ def may_show_lungs(series: Dataset) -> bool:
     if code(series, "Modality") != "CT":
         return not says_other_part(series)
     description = code(series, "SeriesDescription")
-    if _REFORMAT.search(description) and "AX" not in description:
+    if _REFORMAT.search(description) and not re.search("(?<![A-Z])AX", description):
         return False
     return not says_other_part(series) or "ABD" in code(series, "BodyPartExamined") + description
 
