@@ -1,5 +1,6 @@
 """Times chestnode through DICOM, the command line and Python, beside its peers. Prints a Markdown table."""
 
+import os
 import re
 import shutil
 import statistics
@@ -73,13 +74,14 @@ def through_dicom(folder, node, orthanc, name, make, repeats):
     ours, theirs, results = [], [], []
     for _ in range(repeats):
         study = make()
-        samples.save(folder / "sent", *study)
+        samples.save(folder / "timed", *study)
+        os.sync()  # Or the first receiver's fsync would pay for writing the samples.
         options = "-aet", "ORTHANC", "+sd", LOOPBACK
-        theirs.append(timed(run, "storescu", *options, orthanc.port, folder / "sent"))
-        ours.append(timed(run, "storescu", *options, node.port, folder / "sent"))
+        theirs.append(timed(run, "storescu", *options, orthanc.port, folder / "timed"))
+        ours.append(timed(run, "storescu", *options, node.port, folder / "timed"))
         results.append(timed(node.reaches, study[0].StudyInstanceUID, "delivered"))
         assert len(orthanc.results(study[0].StudyInstanceUID)) > 1, "the study was not analysed"
-        shutil.rmtree(folder / "sent")
+        shutil.rmtree(folder / "timed")
     row(f"{name}: receive durably", seconds(ours), f"Orthanc: {seconds(theirs)}")
     row(f"{name}: from the last image to all results in Orthanc", seconds(results))
     row(f"{name}: the worker's peak memory", peak_mb(node.workers()[0]))
