@@ -31,7 +31,7 @@ def pattern_picture(analysis: CtAnalysis, sections: Sections) -> Image.Image:
     votes = [vote for vote in analysis.record.reading.votes if vote.positive]
     levels = np.unique([vote.region.level for vote in votes])[::-1]
     for index, band in enumerate(np.array_split(levels, min(KEY_SLICES, len(levels)))):
-        level = int(band[sections.interest_by_level[band].argmax()])
+        level = sections.key_level(band)
         image = _with_votes(sections, level, [vote for vote in votes if vote.region.level == level])
         page.place(image, ((index % 2 + 0.5) / 2, (index // 2 + 0.5) / 2))
     return page.finish()

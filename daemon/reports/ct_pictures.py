@@ -41,7 +41,7 @@ def _summary(analysis: CtAnalysis, sections: Sections) -> Image.Image:
         sections.coronal(int(breadth.argmax()), (STAGE - 2 * GAP, 690)).outlined(filled=True), (0.5, 353 / STAGE)
     )
     low, height = 1 - 189 / STAGE, 366
-    page.place(sections.axial(int(sections.interest_by_level.argmax()), (460, height)).outlined(), (0.5, low))
+    page.place(sections.axial(sections.key_level(np.arange(len(lobes))), (460, height)).outlined(), (0.5, low))
     for side, x in (("right", 154), ("left", STAGE - 154)):
         page.place(sections.sagittal(side, (296, height)).outlined(filled=True), (x / STAGE, low))
 
@@ -72,9 +72,7 @@ def _key_slices(analysis: CtAnalysis, sections: Sections) -> Image.Image:
     levels = np.arange(len(sections.lung))[extent(sections.lung, 0)][::-1]
     # Every other band is passed over, so that no two slices are neighbours.
     for index, band in enumerate(np.array_split(levels, 2 * KEY_SLICES + 1)[1::2]):
-        section = sections.axial(
-            int(band[sections.interest_by_level[band].argmax()]), (STAGE // 2 - GAP, STAGE // 3 - GAP)
-        )
+        section = sections.axial(sections.key_level(band), (STAGE // 2 - GAP, STAGE // 3 - GAP))
         page.place(section.outlined(), ((index % 2 + 0.5) / 2, (index // 2 + 0.5) / 3))
     return page.finish()
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from chestnode.daemon.reports import drawing, wording
 from chestnode.daemon.reports.drawing import LESION_COLOURS, PART_COLOURS, WHITE, Size
-from chestnode.pipelines.arrays import LESIONS, LOBES, SIDES, Floats, Mask, involved
+from chestnode.pipelines.arrays import LESIONS, SIDES, Floats, Mask, involved
 from chestnode.pipelines.components import bounds, widened
 from chestnode.pipelines.ct.grid import PIXEL_MM, STEP_MM, windowed
 from chestnode.pipelines.ct.record import ScanRecord
@@ -32,7 +32,7 @@ class Section:
     def outlined(self, *, filled: bool = False) -> Image.Image:
         """With the lobes, or else the lungs, and the lesions. Filled lobes are named, with their scores."""
         maps, lobes = self.record.maps, self.record.reading.ct.lobes
-        labels, names = (maps.lobes, LOBES) if lobes else (maps.lungs, SIDES)
+        labels, names = self.record.anatomy
         parts = {name: mask for name, label in names.items() if (mask := labels[self.plane] == label).any()}
         for name, mask in parts.items():
             drawing.outline(self.image, [mask], PART_COLOURS[name], strength=0.75, fill=0.2 * filled)
@@ -70,10 +70,12 @@ class Sections:
         return np.asarray(involved(self.record.maps.lesions) + np.float32(0.01) * self.lung)
 
     @cached_property
-    def interest_by_level(self) -> Floats:
-        return np.asarray(
-            ndimage.gaussian_filter1d(self.interest.sum((1, 2)), 2)
-        )  # A blurred diaphragm is wide, but thin.
+    def _interest_by_level(self) -> Floats:
+        """Smoothed, because a blurred diaphragm is wide, but thin."""
+        return np.asarray(ndimage.gaussian_filter1d(self.interest.sum((1, 2)), 2))
+
+    def key_level(self, among: NDArray[np.intp]) -> int:
+        return int(among[self._interest_by_level[among].argmax()])
 
     def axial(self, level: int, room: Size) -> Section:
         layout, plane = self.record.about.layout, (level, self.around[1], self.around[2])
@@ -86,9 +88,9 @@ class Sections:
         name = next((f"Axial {noun} {number}" for noun, number in numbers.items() if number is not None), "Axial")
         return self._section(plane, hu, PIXEL_MM, room, name)
 
-    def coronal(self, row: int, room: Size, name: str = "Coronal") -> Section:
+    def coronal(self, row: int, room: Size) -> Section:
         plane = self._downwards, row, self.around[2]
-        return self._section(plane, self.record.hu[plane], STEP_MM, room, name)
+        return self._section(plane, self.record.hu[plane], STEP_MM, room, "Coronal")
 
     def sagittal(self, side: str, room: Size) -> Section:
         """Through the middle of a lung, where its fissures show best."""

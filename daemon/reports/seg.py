@@ -16,7 +16,7 @@ from chestnode.daemon import VERSION
 from chestnode.daemon.reports import codes, wording
 from chestnode.daemon.reports.drawing import LESION_COLOURS, PART_COLOURS, Colour
 from chestnode.daemon.reports.header import Series, citation, reference, tracking_uid
-from chestnode.pipelines.arrays import LESIONS, LOBES, SIDES, Labels
+from chestnode.pipelines.arrays import LESIONS, Labels
 from chestnode.pipelines.ct.layout import Layout
 from chestnode.pipelines.ct.record import ScanRecord
 from chestnode.pipelines.imaging.instances import MANUFACTURER, is_uid, text
@@ -45,16 +45,15 @@ def layers(record: ScanRecord) -> list[Layer]:
     """None if the source has no frame of reference, since a viewer could not place them."""
     if not is_uid(text(record.header, "FrameOfReferenceUID")):
         return []
-    ct, maps = record.reading.ct, record.maps
+    anatomy, names = record.anatomy
     parts = {
-        name: Segment(label, codes.ANATOMY, *codes.site(name), PART_COLOURS[name])
-        for name, label in (LOBES if ct.lobes else SIDES).items()
+        name: Segment(label, codes.ANATOMY, *codes.site(name), PART_COLOURS[name]) for name, label in names.items()
     }
     lesions = {
         name: Segment(label, codes.ABNORMAL, codes.LESIONS[name], None, LESION_COLOURS[name])
         for name, label in LESIONS.items()
     }
-    return [Layer("anatomy", maps.lobes if ct.lobes else maps.lungs, parts), Layer("lesions", maps.lesions, lesions)]
+    return [Layer("anatomy", anatomy, parts), Layer("lesions", record.maps.lesions, lesions)]
 
 
 def build_seg(series: Series, record: ScanRecord, layer: Layer) -> Dataset:

@@ -11,6 +11,7 @@ from chestnode.pipelines.ct.change import (
 from chestnode.pipelines.ct.forecast import FEWEST_SCANS, MOST_SCANS, extrapolate
 from chestnode.pipelines.ct.record import ScanRecord
 from chestnode.pipelines.findings import FLOOR_PERCENT, CourseScan, CtFindings, CtProgression, Forecast
+from chestnode.pipelines.imaging.stacks import is_thick
 
 EPISODE_GAP_DAYS = 90
 """A longer time without a CT starts a new episode."""
@@ -53,7 +54,7 @@ def _progression(prior: ScanRecord, scan: ScanRecord) -> CtProgression:
             compare(
                 then,
                 now,
-                thick=prior.about.layout.is_thick or scan.about.layout.is_thick,
+                thick=any(is_thick(record.about.layout.step_mm) for record in (prior, scan)),
                 comparable=not _obstacle(prior, scan),
             )
         ),

@@ -8,7 +8,7 @@ from chestnode.pipelines.components import extent
 from chestnode.pipelines.ct.grid import PIXEL_MM, STEP_MM, VOXEL_ML, grid_positions_mm
 from chestnode.pipelines.imaging.instances import code
 from chestnode.pipelines.imaging.scope import says_chest, says_other_part
-from chestnode.pipelines.imaging.stacks import THICK_MM, Stack
+from chestnode.pipelines.imaging.stacks import THICK_MM, Stack, is_thick
 from chestnode.pipelines.refusal import Reason, Refusal
 
 SMALLEST_SECTION_CM2 = 60
@@ -72,6 +72,6 @@ def _check_steps(stack: Stack, base_mm: float, apex_mm: float) -> list[str]:
     warnings = []
     if widest_mm > 1.5 * usual_mm:
         warnings.append(f"The slices are unevenly spaced, up to {widest_mm:.1f} mm apart.")
-    if usual_mm > THICK_MM:
+    if is_thick(stack.step_mm):
         warnings.append("Thick slices blur small lesions, and make the figures less exact.")
     return warnings

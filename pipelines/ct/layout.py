@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from chestnode.pipelines.ct.grid import STEP_MM, grid_positions_mm
 from chestnode.pipelines.imaging.instances import numbers
 from chestnode.pipelines.imaging.orientation import Orientation
-from chestnode.pipelines.imaging.stacks import THICK_MM
 from chestnode.pipelines.imaging.volume import Volume
 
 
@@ -54,10 +53,6 @@ class Layout(BaseModel, frozen=True):
     @property
     def step_mm(self) -> float:
         return float(np.median(np.diff(self.positions_mm)))
-
-    @property
-    def is_thick(self) -> bool:
-        return round(self.step_mm, 1) > THICK_MM
 
     @property
     def sop_instance_uids(self) -> list[str]:

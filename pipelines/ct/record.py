@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from chestnode.pipelines.arrays import Floats, Labels
+from chestnode.pipelines.arrays import LOBES, SIDES, Floats, Labels
 from chestnode.pipelines.ct.layout import Layout
 from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.ct.reading import Maps, Reading, read
@@ -79,6 +79,11 @@ class ScanRecord(Dated):
     @cached_property
     def maps(self) -> Maps:
         return Maps(*_unpacked(self.packed_maps, "u1", (3, *self.about.shape)))
+
+    @property
+    def anatomy(self) -> tuple[Labels, dict[str, int]]:
+        """The lobes, or the lungs where those are withheld, and their labels by name."""
+        return (self.maps.lobes, LOBES) if self.reading.ct.lobes else (self.maps.lungs, SIDES)
 
     def to_parts(self) -> dict[str, NDArray[Any]]:
         texts = (facts.model_dump_json().encode() for facts in (self.about, self.reading))

@@ -76,6 +76,10 @@ class Stack:
         return _EXPIRATION.search(code(self.header, "SeriesDescription")) is not None
 
 
+def is_thick(step_mm: float) -> bool:
+    return round(step_mm, 1) > THICK_MM
+
+
 def axial_stacks(instances: Sequence[Instance]) -> list[Stack]:
     """Scouts and other odd images differ in orientation, matrix or spacing, and so fall out of their series."""
     groups: dict[Hashable, list[Frame]] = defaultdict(list)
@@ -152,7 +156,7 @@ def _preference(stack: Stack) -> tuple[object, ...]:
         stack.expiratory,
         says_other_part(header, SERIES_TAGS),
         not says_chest(header, SERIES_TAGS),
-        round(stack.step_mm, 1) > THICK_MM,
+        is_thick(stack.step_mm),
         bool(text(header, "ContrastBolusAgent")),
         not code(header, "ImageType").startswith("ORIGINAL"),
         -round(min(length_mm, 350) / 50),

@@ -52,11 +52,6 @@ def correlation(rows: NDArray[np.float64]) -> float:
     return float(pearsonr(*rows.T).statistic) if np.ptp(rows, 0).all() else 0.0
 
 
-def weighted_mean(rows: NDArray[np.float64]) -> float:
-    """Of rows of value and weight."""
-    return float(np.average(rows[:, 0], weights=rows[:, 1]))
-
-
 def auc(rows: NDArray[np.float64]) -> float:
     """Of rows of score and label. Not a number without both labels."""
     positive = rows[:, 1] > 0

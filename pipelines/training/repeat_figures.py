@@ -9,7 +9,7 @@ from scipy import ndimage
 from chestnode.pipelines.arrays import Floats
 from chestnode.pipelines.ct.change import OTHER_BREATH_PERCENT, compare, volume_change_percent
 from chestnode.pipelines.findings import Extent
-from chestnode.pipelines.imaging.stacks import THICK_MM
+from chestnode.pipelines.imaging.stacks import is_thick
 from chestnode.pipelines.training.figures import Figure, measure
 from chestnode.pipelines.training.rescans import RESCANS, THICK
 from chestnode.pipelines.training.scans import Scan
@@ -37,7 +37,7 @@ def _half_healed(scan: Scan) -> Floats:
 def repeat(scan: Scan, measured: Callable[[Floats], Extent]) -> Repeats:
     copies = {name: measured(rescan(scan.hu, scan.lungs > 0)) for name, rescan in RESCANS.items()}
     healed = measured(_half_healed(scan)) if scan.involved_percent >= SIZEABLE_PERCENT else None
-    return Repeats(scan.patient, scan.is_clear, scan.step_mm > THICK_MM, measured(scan.hu), copies, healed)
+    return Repeats(scan.patient, scan.is_clear, is_thick(scan.step_mm), measured(scan.hu), copies, healed)
 
 
 def repeat_figures(scans: Sequence[Repeats]) -> list[Figure]:

@@ -82,7 +82,7 @@ class Scan:
     @cached_property
     def thickened(self) -> "Scan":
         """About 8 mm thick, where the diaphragm and the ribs blur into the lung and look like ground glass."""
-        return replace(self, merged=max(round(THICK_MM / self._spacing_mm[2]), 1))
+        return replace(self, merged=max(round(THICK_MM / self.step_mm), 1))
 
     @cached_property
     def hu(self) -> Floats:
@@ -124,7 +124,7 @@ class Scan:
     @cached_property
     def first_slice_mm(self) -> float:
         """The patient's z at the middle of the lowest grid slice."""
-        return float(self._nifti("image").affine[2, 3] + (STEP_MM - self._spacing_mm[2]) / 2)
+        return float(self._nifti("image").affine[2, 3] + (STEP_MM - self.step_mm) / 2)
 
     @property
     def _reading_file(self) -> Path:
