@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -30,6 +30,7 @@ def _host(value: str) -> str:
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
+SrClass = Literal["comprehensive", "comprehensive_3d", "enhanced"]
 
 
 class _Section(BaseModel):
@@ -55,6 +56,7 @@ class Analysis(_Section):
 class Results(_Section):
     series_number: int = Field(9000, ge=1, le=1_000_000)
     forecast: bool = False
+    empty_frames: bool = False
 
 
 class Priors(_Section):
@@ -70,6 +72,10 @@ class Peer(_Section):
     host: Host = "127.0.0.1"
     port: Port = 4242
     results: bool = False
+    send_captures: bool = True
+    send_sr: bool = True
+    send_seg: bool = True
+    sr_classes: tuple[SrClass, ...] = Field(get_args(SrClass), min_length=1)
     priors: bool = False
     c_get: bool = True
 

@@ -59,7 +59,7 @@ def serve(settings: Settings) -> None:
         intake = Intake(Arrivals(ledger, settings.listener.quiet_seconds), spool, settings.listener.quiet_seconds)
         intake.resume()
         studies.resume(intake.broken_seconds)  # Any association that was open has broken off.
-        for name in outbox.resume(list(settings.destinations)):
+        for name in outbox.resume(settings.destinations):
             log.warning("results wait for a peer that no longer has results = true", peer=name)
 
         workers = start_workers(settings.analysis.workers)

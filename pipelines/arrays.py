@@ -26,5 +26,11 @@ def involved(lesions: Labels) -> Mask:
     return np.asarray((lesions == GROUND_GLASS) | (lesions == CONSOLIDATION))
 
 
+def sides_swapped(lungs: Labels) -> bool:
+    """Whether the right lung is not on the left of an upright image or volume. Both lungs must be there."""
+    right, left = (np.nonzero(lungs == side)[-1].mean() for side in (RIGHT, LEFT))
+    return bool(right >= left)
+
+
 def lobes_of(side: str) -> dict[str, int]:
     return {name: label for name, label in LOBES.items() if name.startswith(side)}

@@ -57,7 +57,7 @@ class Progression(_Value):
     verdict: Verdict
     overridden: bool
     """Whether the GRU alone would have given another verdict."""
-    zones: dict[str, ZoneChange]
+    zones: dict[str, ZoneChange] | None
     view_changed: bool | None
     lung_height_change_percent: int
     inspiration_changed: bool
@@ -78,8 +78,9 @@ class CourseFilm(_Value):
 class CxrFindings(_Value):
     pneumonia: Pneumonia
     severity: float = Field(ge=0, le=18)
-    lungs: dict[str, FilmLung]
-    zones: dict[str, Zone]
+    lungs: dict[str, FilmLung] | None
+    zones: dict[str, Zone] | None
+    """Both are None where the sides are in doubt."""
     progression: Progression | None
     since_first: Progression | None
     """Against the episode's first film, where that is not the prior."""
@@ -120,9 +121,7 @@ class Extent(Involvement):
         return self.involved_percent >= FLOOR_PERCENT or bool(self.score)
 
 
-class KeyLesion(_Value):
-    """The largest lesion of one lung, on the slice where it is widest."""
-
+class SliceOutline(_Value):
     sop_instance_uid: str
     frame_number: int | None
     outline: Outline
@@ -195,7 +194,8 @@ class Forecast(_Value):
 
 
 class CtFindings(Extent):
-    key_lesions: dict[str, KeyLesion]
+    key_lesions: dict[str, SliceOutline]
+    """The largest lesion of each lung, on the slice where it is widest."""
     pneumonia: Pattern
     estimates: dict[str, Estimate]
     contrast: bool

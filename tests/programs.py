@@ -1,18 +1,28 @@
 """Real programs on loopback: the node, Orthanc and DCMTK."""
 
+import itertools
 import json
 import os
 import subprocess
 import sys
 import urllib.error
 import urllib.request
+from pathlib import Path
 
-from chestnode.daemon.demo.harness import LOOPBACK, free_port, is_listening, start_node, wait_for
+from chestnode.daemon.demo.harness import LOOPBACK, is_listening, start_node, wait_for
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
 from tests import needs, samples
 
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
+DICOMWEB = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+_FIRST_PORT = 20000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw11")[2:]) % 12)
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
+
+
+def free_port():
+    """Below the ports that the system hands out, and apart from those of the tests that run beside these."""
+    return next(port for port in _PORTS if not is_listening(port))
 
 
 def run(name, *arguments, check=True, env=NO_DELAY):
@@ -107,7 +117,7 @@ class Node:
 
 
 class Orthanc:
-    def __init__(self, folder, port, node_port=None, *, forward_everything=False):
+    def __init__(self, folder, port, node_port=None, *, forward_everything=False, dicomweb=False):
         self.port, self.http_port, self.folder = port, free_port(), folder
         folder.mkdir(exist_ok=True)
         settings = {
@@ -119,6 +129,8 @@ class Orthanc:
         }
         if forward_everything:
             settings |= {"LuaScripts": [str(needs.ROOT / "conf" / "orthanc-forward.lua")], "StableAge": 1}
+        if dicomweb:
+            settings["Plugins"] = [str(DICOMWEB if DICOMWEB.exists() else needs.missing("Orthanc's DICOMweb plugin"))]
         (folder / "orthanc.json").write_text(json.dumps(settings))
 
     def __enter__(self):

@@ -9,6 +9,7 @@ from itertools import pairwise
 import highdicom as hd
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image
 from pydicom import uid
 
@@ -184,6 +185,17 @@ def test_a_record_of_other_models_is_scored_again(remembered):
     again = run_job(JobRequest([], 9000, priors=[prior], record=record))
     assert again.findings == result.findings
     assert again.records[prior.study_uid] == result.records[prior.study_uid]
+
+
+def test_a_record_of_format_1_opens_and_gives_the_same_comparison(remembered):
+    result, prior, record = remembered
+    parts = safetensors.numpy.load(prior.record.read_bytes())
+    about = json.loads(parts["about"].tobytes()) | {"format": 1}
+    del about["orientation"], about["reversed"], about["versions"]["cxr-sides"]
+    parts["about"] = np.frombuffer(json.dumps(about).encode(), np.uint8)
+    prior.record.write_bytes(safetensors.numpy.save(parts))
+    again = run_job(JobRequest([], 9000, priors=[prior], record=record))
+    assert (again.findings, again.records[prior.study_uid]) == (result.findings, result.records[prior.study_uid])
 
 
 def test_a_damaged_prior_costs_only_the_comparison(remembered):

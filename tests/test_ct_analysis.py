@@ -25,13 +25,10 @@ from chestnode.pipelines.training.figures import dice
 from chestnode.pipelines.training.scans import read_scans
 from chestnode.weights.registry import SHIPPED, Registry
 from tests import needs, samples
+from tests.encodings import remade
+from tests.field_reports import reported
 from tests.test_results import numbers
-
-
-def remade(series, change):
-    for image in series:
-        image.set_pixel_data(np.ascontiguousarray(change(image.pixel_array)), "MONOCHROME2", 12)
-    return series
+from tests.variants import strays
 
 
 def test_the_phantoms_known_volumes_are_measured(analysed):
@@ -78,12 +75,14 @@ def round_field(pixels):
         ("undecodable", lambda: samples.ct(PixelData=b"\0\0")),
     ],
 )
+@reported("G1", "M2")
 def test_a_chest_ct_that_cannot_be_judged_gets_one_capture_and_no_numbers(analysed, code, make):
     result = analysed(*make())
     assert (result.findings.reason_code, result.findings.ct) == (code, None)
     assert sorted(result.files) == ["findings.json", "sc-01.dcm", "sc-01.png"]
 
 
+@reported("G1")
 def test_one_missing_slice_is_a_warning(analysed):
     series = samples.ct()
     findings = analysed(*series[:30], *series[31:]).findings
@@ -107,10 +106,14 @@ def test_other_body_parts_get_no_dicom_result(analysed, make):
     assert (result.findings.reason_code, list(result.files)) == ("not_chest", ["findings.json"])
 
 
+@reported("G4")
 def test_the_chest_is_found_among_other_series(analysed):
     chest = samples.ct(SeriesNumber=7)
     partial = samples.ct(StudyInstanceUID=chest[0].StudyInstanceUID)[:33]
-    assert analysed(*partial, *chest).findings.source.startswith("Axial series 7, 60 slices every 5 mm")
+    assert analysed(*partial, *chest, *strays(chest)).findings.source == (
+        'Axial series 7, 60 slices every 5 mm, "Generated chest phantom", without 1 other image of the series: '
+        "chosen from 2 axial stacks"
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
@@ -121,6 +124,7 @@ def test_a_real_scan_has_its_disease_on_the_side_that_the_radiologist_named(anal
     assert [name for name, lobe in ct.lobes.items() if lobe.score > 1] == ["left_upper", "left_lower"]
     assert (ct.pneumonia.positive, ct.contrast, ct.lesions["effusion"].volume_ml) == (True, False, 0)
     assert "sc-04.dcm" in result.files
+    assert b"effusions may be missed or taken for one another" in result.files["sr.dcm"]
     record = Records.from_bytes(*(record.content for record in result.records.values())).scan
     lesions, peaks = involved(record.maps.lesions).astype(np.uint8), []
     for vote in (vote for vote in record.reading.votes if vote.positive):
@@ -138,6 +142,7 @@ def test_clear_lungs_with_contrast_read_under_one_percent_and_score_nothing(anal
     assert b"Ground glass opacity" not in result.files["sr.dcm"]
 
 
+@reported("M3")
 def test_fluid_behind_a_real_lung_is_effusion_and_no_involvement():
     scan = next(scan for scan in read_scans(needs.data()) if scan.id == "ctmd_normal002")
     behind = np.cumsum((scan.lungs == RIGHT)[:, ::-1], 1)[:, ::-1]
@@ -175,5 +180,5 @@ def test_a_sites_marker_model_joins_the_stage_with_only_its_proven_targets(tmp_p
         ["involved_percent", "spo2"],
     )
     assert "ct.estimates.noise" in analysis.findings.withheld
-    files = result_files(analysis, read_identity(instances[0].path), 9000, None, forecast=False)
+    files = result_files(analysis, read_identity(instances[0].header_bytes()), 9000, None)
     assert list(numbers(files["sr.dcm"])["Estimate: spo2"].values()) == [82, 74.5, 90.5]

@@ -3,10 +3,15 @@ import pydicom
 import pytest
 import torch
 from pydicom import uid
+from scipy.special import expit
 
+from chestnode.daemon.work.job import released_models
+from chestnode.pipelines.analysis import analyse
+from chestnode.pipelines.cxr.detection import detect
 from chestnode.pipelines.cxr.lungs import split_zones
 from chestnode.pipelines.networks.gradcam import grad_cam, normalised
 from tests import needs, samples
+from tests.field_reports import reported
 from tests.samples import with_opacity
 
 PIXELS = samples.chest_pixels
@@ -40,16 +45,15 @@ def test_zones_are_thirds_of_each_lungs_own_height():
 
 
 @pytest.mark.parametrize(("row", "column"), [(200, 120), (190, 340)], ids=["right", "left"])
+@reported("M6")
 def test_grad_cam_peaks_on_a_planted_opacity(tmp_path, row, column):
-    from chestnode.daemon.work.job import released_models
-    from chestnode.pipelines.analysis import analyse
-
     analysis = analyse(samples.instances(tmp_path, samples.film(with_opacity(row, column))), released_models())
     assert analysis.findings.cxr.pneumonia.positive
     peak = np.array(np.unravel_index(analysis.heat.argmax(), analysis.heat.shape)) / 512 * PIXELS().shape
     assert np.hypot(*(peak - (row, column))) < 55
 
 
+@reported("M6")
 def test_a_flat_map_draws_nothing():
     assert not normalised(grad_cam(torch.ones(1, 4, 8, 8), torch.sum)).any()
 
@@ -77,7 +81,6 @@ def test_the_latest_complete_frontal_is_taken_and_named(analysed):
 UNJUDGEABLE = {
     "blank": lambda: samples.film(PIXELS() * 0),
     "lungs_cut_off": lambda: samples.film(PIXELS()[:250]),
-    "turned": lambda: samples.film(np.rot90(PIXELS())),
     "negative": lambda: samples.film(photometric="MONOCHROME1"),
     "not_frontal": lambda: samples.film(ViewPosition="LL"),
     "child": lambda: samples.film(PatientAge="016Y"),
@@ -89,16 +92,11 @@ UNJUDGEABLE = {
 
 
 @pytest.mark.parametrize("code", UNJUDGEABLE)
+@reported("P4")
 def test_a_chest_film_that_cannot_be_judged_gets_one_capture_and_no_numbers(analysed, code):
     result = analysed(UNJUDGEABLE[code]())
     assert (result.findings.status, result.findings.reason_code, result.findings.cxr) == ("not_analysed", code, None)
     assert sorted(result.files) == ["findings.json", "sc-01.dcm", "sc-01.png"]
-
-
-def test_two_patients_in_one_study_get_no_numbers(analysed):
-    first = samples.film()
-    second = samples.film(PatientID="OTHER", StudyInstanceUID=first.StudyInstanceUID)
-    assert analysed(first, second).findings.reason_code == "mixed_patients"
 
 
 @pytest.mark.parametrize(
@@ -130,16 +128,17 @@ def test_real_chest_films_are_analysed(analysed, name):
     assert (findings.status, findings.reason) == ("analysed", None)
 
 
-def test_a_late_lateral_or_annotated_copy_changes_nothing(analysed):
+def test_a_late_lateral_or_annotated_copy_changes_no_number(analysed):
     film = samples.film(AcquisitionTime="0900")
     later = {"StudyInstanceUID": film.StudyInstanceUID, "AcquisitionTime": "0930"}
     copy = samples.film(with_opacity(200, 120), SOPClassUID=uid.SecondaryCaptureImageStorage, **later)
-    assert analysed(film, samples.film(ViewPosition="LL", **later), copy).fingerprint == analysed(film).fingerprint
+    assert analysed(film, samples.film(ViewPosition="LL", **later), copy).findings.cxr == analysed(film).findings.cxr
 
 
 def test_a_limb_with_its_raw_twin_is_not_ours(analysed):
-    leg = samples.public("RG3_UNCR.dcm", BodyPartExamined=None, StudyDescription=None, PatientID=samples.PATIENT_ID)
-    twin = samples.film(PresentationIntentType="FOR PROCESSING", StudyInstanceUID=leg.StudyInstanceUID)
+    leg = samples.public("RG3_UNCR.dcm", BodyPartExamined=None, StudyDescription=None)
+    same = {key: leg.get(key) for key in ("StudyInstanceUID", "PatientID", "PatientBirthDate", "PatientSex")}
+    twin = samples.film(PresentationIntentType="FOR PROCESSING", **same)
     assert analysed(leg, twin).findings.reason_code == "not_chest"
 
 
@@ -151,3 +150,20 @@ def test_only_a_borderline_probability_carries_a_caution(analysed, held_out_film
         cautioned = any("close to the threshold" in warning for warning in findings.warnings)
         gaps[cautioned].append(round(abs(findings.cxr.pneumonia.probability - findings.cxr.pneumonia.threshold), 2))
     assert max(gaps[True]) <= 0.05 < min(gaps[False])
+
+
+@reported("M4", "M5")
+def test_the_probability_is_one_calibrated_sigmoid_of_the_film_beside_its_threshold(tmp_path):
+    models, reported_values = released_models(), []
+    network = models["cxr-pneumonia"]
+    for pixels in (PIXELS() // 2, with_opacity(200, 120) * 15):
+        analysis = analyse(samples.instances(tmp_path, samples.film(pixels, bits=16)), models)
+        assert (analysis.pixels.min(), analysis.pixels.max()) == (0, 1)
+        slope, offset = network.calibration.tolist()
+        logit = slope * detect(network, analysis.record.canvas, analysis.record.lungs).logit + offset
+        pneumonia = analysis.findings.cxr.pneumonia
+        assert (pneumonia.probability, pneumonia.threshold) == pytest.approx(
+            (expit(logit), network.threshold.item()), abs=0.006
+        )
+        reported_values.append(pneumonia.probability)
+    assert reported_values[1] > reported_values[0] + 0.1

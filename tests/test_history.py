@@ -113,7 +113,7 @@ def test_a_prior_that_gets_another_film_is_compared_with_again(node, pacs):
     assert node.findings(film)["cxr"]["progression"]["verdict"] == "unchanged"
     same_study = {key: prior.get(key) for key in ("PatientID", "StudyInstanceUID", "StudyDate")}
     node.store(samples.film(ViewPosition="LL", **same_study))
-    assert len(node.course(prior)) == 1
+    assert len(node.course(prior, revision=2)) == 1
     assert node.study(film.StudyInstanceUID)["revision"] == 1
     node.store(samples.film(samples.consolidated(samples.RIGHT_UPPER), AcquisitionTime="1100", **same_study))
     assert node.findings(film, revision=2)["cxr"]["progression"]["verdict"] == "improved"

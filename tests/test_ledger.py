@@ -8,6 +8,7 @@ from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
+from chestnode.daemon.config import Peer
 from chestnode.daemon.store import schema
 from chestnode.daemon.store.arrivals import Arrivals, Image
 from chestnode.daemon.store.history import History, Memory
@@ -21,9 +22,11 @@ from chestnode.pipelines.findings import Findings
 from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.imaging.patients import Patient
 from tests import samples
+from tests.field_reports import reported
 
 FINDINGS = Findings(study_instance_uid="1.2", status="analysed")
 PATIENT = Patient("A17", "", "", "")
+PEERS = {"pacs": Peer()}
 FILES = ["sc-01.dcm", "sr.dcm"]
 
 
@@ -38,15 +41,15 @@ class Books:
     def add(self, digest="a"):
         Arrivals(self.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", PATIENT, Kind.FILM, None), 0)
 
-    def finish(self, claim, fingerprint="same"):
-        return self.studies.finish(claim, Outcome(FINDINGS, fingerprint, FILES), ["pacs"])
+    def finish(self, claim, files=FILES):
+        return self.studies.finish(claim, Outcome(FINDINGS, "same", files), PEERS)
 
-    def analyse(self):
+    def analyse(self, files=FILES):
         self.add()
-        self.finish(self.studies.claim())
+        self.finish(self.studies.claim(), files)
 
     def due(self):
-        self.outbox.resume(["pacs"])
+        self.outbox.resume(PEERS)
         return self.outbox.due("pacs")
 
     def __getitem__(self, key):
@@ -82,13 +85,21 @@ def test_the_wait_for_an_absent_peer_doubles_and_never_ends(books, monkeypatch):
     assert (books["state"], books["problem"]) == ("sending", "pacs: Away.")
 
 
-def test_a_refused_summary_fails_the_study_and_a_resend_queues_only_that(books):
+def test_turning_a_kind_off_drops_what_waits(books):
     books.analyse()
+    books.outbox.sent(books.due()[0])
+    books.outbox.resume({"pacs": Peer(send_sr=False)})
+    assert (books["state"], books["problem"], books.due()) == ("delivered", None, [])
+
+
+@reported("N2")
+def test_a_refused_summary_fails_the_study_and_a_resend_queues_only_that(books):
+    books.analyse(["sc-01.dcm", "sc-02.dcm"])
     books.outbox.sent(books.due()[1])
     for _ in range(REFUSALS):
         books.outbox.declined(*books.due(), "Error.", final=False)
     assert books["state"] == "failed"
-    books.analyse()
+    books.analyse(["sc-01.dcm", "sc-02.dcm"])
     assert [(parcel.revision, parcel.file) for parcel in books.due()] == [(1, "sc-01.dcm")]
 
 
@@ -113,7 +124,7 @@ def test_whatever_the_order_of_events_each_result_is_sent_once(tmp_path_factory,
 
 def test_results_for_a_former_peer_wait_and_say_so(books):
     books.analyse()
-    assert books.outbox.resume(["renamed"]) == {"pacs"}
+    assert books.outbox.resume({"renamed": Peer()}) == {"pacs"}
     assert "no longer a peer" in books["problem"]
     assert len(books.due()) == 2
 
@@ -126,7 +137,7 @@ def test_an_attempt_whose_prior_was_corrected_meanwhile_is_discarded(books):
     claim, used = books.studies.claim(), History(books.ledger).study("1.1")
     arrivals.add(replace(prior, digest="q", patient=replace(PATIENT, id="B4")), 0, fetched=True)
     outcome = Outcome(FINDINGS, "print", FILES, compared={used: "film"})
-    assert books.studies.finish(claim, outcome, ["pacs"]) == ("receiving", False)
+    assert books.studies.finish(claim, outcome, PEERS) == ("receiving", False)
     assert books.due() == []
 
 
@@ -150,7 +161,7 @@ def test_a_film_that_moves_to_another_patient_during_a_job_is_not_remembered_for
     claim, used = books.studies.claim(), History(books.ledger).study("1.1")
     arrivals.add(replace(frontal, study_uid="1.9", patient=replace(PATIENT, id="B4")), 0, fetched=True)
     outcome = Outcome(FINDINGS, "print", FILES, {used: Memory("record", "film", "1", "1.1.3")}, {used: "film"})
-    assert books.studies.finish(claim, outcome, ["pacs"]) == ("receiving", False)
+    assert books.studies.finish(claim, outcome, PEERS) == ("receiving", False)
     assert History(books.ledger).study("1.1").memory is None
 
 
@@ -168,7 +179,7 @@ def test_a_birth_date_that_is_filled_in_ends_a_comparison_with_somebody_else(boo
     arrivals.add(Image("1.2", "1.2.3", "a", "CR", replace(PATIENT, birth_date="1950-01-01"), Kind.FILM, None), 0)
     arrivals.add(prior, 0, fetched=True)
     outcome = Outcome(FINDINGS, "print", FILES, compared={History(books.ledger).study("1.1"): "film"})
-    assert books.studies.finish(books.studies.claim(), outcome, ["pacs"]) == ("sending", True)
+    assert books.studies.finish(books.studies.claim(), outcome, PEERS) == ("sending", True)
     arrivals.add(replace(prior, digest="q", patient=replace(PATIENT, birth_date="1985-01-01")), 0, fetched=True)
     assert (books["state"], books.due()) == ("receiving", [])
 

@@ -1,5 +1,6 @@
 """One running node, with DCMTK as the sender."""
 
+import copy
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ from pynetdicom import AE, build_context
 
 from chestnode.daemon.demo.harness import LOOPBACK, receiver, wait_for
 from tests import programs, samples
+from tests.field_reports import reported
 from tests.programs import Node
 
 
@@ -50,6 +52,7 @@ def test_only_a_listed_peer_gets_in(node):
     assert elsewhere.is_rejected
 
 
+@reported("N1", "N3")
 def test_a_film_is_reported_once_however_often_it_and_its_results_come_back(node, pacs, tmp_path):
     film = samples.film()
     paths = samples.save(tmp_path, film)
@@ -67,6 +70,7 @@ def test_a_film_is_reported_once_however_often_it_and_its_results_come_back(node
     assert [result.SOPInstanceUID for result in pacs] == first
 
 
+@reported("N1")
 def test_a_later_film_makes_a_revision_that_names_its_predecessor(node, pacs):
     study = uid.generate_uid()
     for clock in ("0900", "0930"):
@@ -78,6 +82,20 @@ def test_a_later_film_makes_a_revision_that_names_its_predecessor(node, pacs):
     assert "revision 2" in second.SeriesDescription
 
 
+def test_a_late_lateral_makes_a_revision_and_its_resend_does_not(node, pacs):
+    film = samples.film()
+    lateral = samples.film(StudyInstanceUID=film.StudyInstanceUID, ViewPosition="LL")
+    for image, revision in (
+        (film, 1),
+        (lateral, 2),
+        (samples.edited(copy.deepcopy(lateral), ImageComments="Again"), 2),
+    ):
+        node.store(image)
+        assert node.reaches(film.StudyInstanceUID, "delivered")["revision"] == revision
+    assert [result.Modality for result in pacs].count("SR") == 2
+
+
+@reported("N1")
 def test_a_pause_inside_an_association_does_not_end_the_study(node, pacs):
     series, association = samples.ct(), associate(node, uid.CTImageStorage)
     for index, image in enumerate(series):
@@ -100,6 +118,7 @@ def test_other_studies_are_skipped_without_errors_and_without_results(node, pacs
     assert pacs == []
 
 
+@reported("P3")
 def test_an_undecodable_syntax_is_not_negotiated_for_a_film(node):
     capture = uid.SecondaryCaptureImageStorage
     classes = uid.ComputedRadiographyImageStorage, uid.MRImageStorage
@@ -129,6 +148,7 @@ def test_an_instance_that_cannot_be_written_is_not_acknowledged(node):
     assert (status, node.study(film.StudyInstanceUID)) == (0xA700, {})
 
 
+@reported("N6")
 def test_an_archive_that_refuses_the_sr_still_gets_the_captures(node):
     film = samples.film()
     with receiver("ORTHANC", node.peer_port, [uid.SecondaryCaptureImageStorage]) as received:
@@ -137,6 +157,7 @@ def test_an_archive_that_refuses_the_sr_still_gets_the_captures(node):
     assert {result.Modality for result in received} == {"OT"}
 
 
+@reported("N2")
 def test_a_workers_crash_fails_that_study_alone(node, pacs):
     doomed, film = samples.ct(), samples.film()
     study = doomed[0].StudyInstanceUID
@@ -154,6 +175,7 @@ def test_a_workers_crash_fails_that_study_alone(node, pacs):
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value", "ignore:The value length")
+@reported("N8")
 def test_logs_name_no_patient_and_files_are_private(node, pacs):
     film = samples.film(PatientBirthDate=f"{samples.BIRTH_DATE}X", AccessionNumber=samples.ACCESSION * 3)
     node.store(film)

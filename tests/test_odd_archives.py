@@ -10,10 +10,10 @@ from pydicom import Dataset
 from pynetdicom import build_context
 
 from chestnode.daemon.config import Peer
-from chestnode.daemon.demo.harness import free_port
-from chestnode.daemon.dimse.archive import FIND
+from chestnode.daemon.dimse.archive import FIND, open_archive
 from chestnode.daemon.dimse.association import associate
-from tests.programs import Node
+from tests.field_reports import reported
+from tests.programs import Node, Orthanc, free_port
 from tests.samples import course, edited, study_uids
 from tests.scripted_archive import scripted_archive
 
@@ -34,6 +34,7 @@ def archive(node, monkeypatch):
 
 
 @pytest.mark.parametrize("forwarded_meanwhile", [False, True])
+@reported("N4")
 def test_unmarked_moves_are_told_from_forwarding_by_counting(node, archive, forwarded_meanwhile):
     prior, film = course(None, None)
 
@@ -102,3 +103,10 @@ def test_no_match_is_lost_when_pynetdicoms_reactor_wakes_during_a_query(monkeypa
         association._reactor_checkpoint.set()
         time.sleep(0.5)
         assert [match.StudyInstanceUID for _, match in responses if match] == study_uids(*films)
+
+
+@reported("N5")
+def test_no_more_contexts_are_proposed_than_dicom_allows(tmp_path):
+    peer = Peer(port=free_port())
+    with Orthanc(tmp_path, peer.port), open_archive("CHESTNODE", peer, lambda _: 0) as archive:
+        assert (archive.gets, archive.finds) == (True, True)

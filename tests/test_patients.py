@@ -6,6 +6,7 @@ from pydicom import Dataset
 from chestnode.pipelines.cxr.technique import view_of
 from chestnode.pipelines.imaging.instances import acquired
 from chestnode.pipelines.imaging.patients import Patient, precedes
+from tests.field_reports import reported
 from tests.samples import edited
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value")
@@ -31,6 +32,7 @@ def patient(**attributes):
         ({"PatientSex": "M"}, False),
     ],
 )
+@reported("H6")
 def test_the_same_patient_has_the_same_id_and_issuer_and_no_conflict(attributes, same):
     assert patient().matches(patient(**attributes)) is patient(**attributes).matches(patient()) is same
 

@@ -7,9 +7,9 @@ import time
 import pytest
 from pydicom import uid
 
-from chestnode.daemon.demo.harness import free_port
 from tests import samples
-from tests.programs import Node, Orthanc, chestnode
+from tests.field_reports import reported
+from tests.programs import Node, Orthanc, chestnode, free_port
 from tests.samples import course, edited, study_uids
 
 WAIT_SECONDS = 5
@@ -28,6 +28,7 @@ def site(request, tmp_path_factory):
 by_one_service = pytest.mark.parametrize("site", ["C-GET"], indirect=True)
 
 
+@reported("N8")
 def test_only_the_newest_of_three_real_films_is_forwarded_and_its_report_shows_the_course(site, held_out_films):
     node, orthanc = site
     series = [f for f in held_out_films if f.patient == "hannover-189daebe" and f.extent is not None]
@@ -45,6 +46,7 @@ def test_only_the_newest_of_three_real_films_is_forwarded_and_its_report_shows_t
     assert not any(secret in log for secret in ("ller", newest.PatientID, samples.BIRTH_DATE, *study_uids(*films)))
 
 
+@reported("N4")
 def test_a_study_that_is_fetched_and_forwarded_gets_one_report_in_either_order(site):
     node, orthanc = site
     first, second, third = films = course(None, None, None)

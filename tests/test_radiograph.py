@@ -1,69 +1,34 @@
-import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import Dataset, uid
-from pydicom.encaps import encapsulate
+from pydicom.filereader import read_file_meta_info
 
-from chestnode.pipelines.imaging.instances import TRANSFER_SYNTAXES, Instance, Kind, acquired, kind_of
+from chestnode.pipelines.imaging.decoding import TRANSFER_SYNTAXES
+from chestnode.pipelines.imaging.instances import Instance, Kind, acquired, kind_of
 from chestnode.pipelines.imaging.radiograph import read_radiograph
 from chestnode.pipelines.imaging.scope import age_years
-from chestnode.pipelines.refusal import Reason, Refusal
-from tests import programs, samples
-
-BY_DCMTK = {
-    uid.ExplicitVRLittleEndian: ("dcmconv", "+te"),
-    uid.ImplicitVRLittleEndian: ("dcmconv", "+ti"),
-    uid.DeflatedExplicitVRLittleEndian: ("dcmconv", "+td"),
-    uid.ExplicitVRBigEndian: ("dcmconv", "+tb"),
-    uid.RLELossless: ("dcmcrle",),
-    uid.JPEGLSLossless: ("dcmcjpls", "+el"),
-    uid.JPEGLSNearLossless: ("dcmcjpls", "+en"),
-    uid.JPEGLosslessSV1: ("dcmcjpeg", "+e1"),
-    uid.JPEGLossless: ("dcmcjpeg", "+el"),
-    uid.JPEGBaseline8Bit: ("dcmcjpeg", "+eb"),
-}
+from tests import encodings, samples
+from tests.field_reports import reported
+from tests.variants import HANGINGS
 
 
 def read(tmp_path, dataset):
     return read_radiograph(samples.instances(tmp_path, dataset)[0])
 
 
-def encoded(tmp_path, syntax):
-    film = samples.film()
-    if syntax in BY_DCMTK:
-        programs.run(*BY_DCMTK[syntax], *samples.save(tmp_path, film), tmp_path / "encoded.dcm")
-        return Instance.read(tmp_path / "encoded.dcm")
-    if syntax.keyword.startswith("HTJ2K"):
-        film.PixelData = encapsulate([imagecodecs.htj2k_encode(film.pixel_array, reversible=True)])
-        film.file_meta.TransferSyntaxUID, film.BitsStored, film.HighBit = syntax, 16, 15
-    else:
-        film.compress(syntax, **({"j2k_cr": [10]} if syntax == uid.JPEG2000 else {}))
-    return samples.instances(tmp_path, film)[0]
-
-
+@reported("P3")
 @pytest.mark.parametrize("syntax", TRANSFER_SYNTAXES, ids=lambda syntax: syntax.keyword)
 def test_every_accepted_syntax_really_decodes(tmp_path, syntax):
-    instance = encoded(tmp_path, syntax)
-    assert instance.header.file_meta.TransferSyntaxUID == syntax
-    assert np.abs(read_radiograph(instance).pixels - read(tmp_path, samples.film()).pixels).mean() < 0.01
-
-
-@pytest.mark.parametrize("syntax", [s for s in TRANSFER_SYNTAXES if s.is_compressed], ids=lambda s: s.keyword)
-def test_half_a_compressed_stream_is_refused(tmp_path, syntax):
-    from pydicom import dcmread
-    from pydicom.encaps import generate_frames
-
-    film = dcmread(encoded(tmp_path, syntax).path)
-    stream = next(generate_frames(film.PixelData, number_of_frames=1))
-    film.PixelData = encapsulate([stream[: len(stream) // 4 * 2]])
-    with pytest.raises(Refusal) as refusal:
-        read(tmp_path, film)
-    assert refusal.value.reason is Reason.UNDECODABLE
+    (path,) = encodings.save(tmp_path, syntax, samples.film())
+    assert read_file_meta_info(path).TransferSyntaxUID == syntax
+    difference = np.abs(read_radiograph(Instance.read(path)).pixels - read(tmp_path, samples.film()).pixels)
+    assert difference.mean() < (0.01 if syntax in encodings.LOSSY else 1e-6)
 
 
 @given(bits=st.integers(8, 16), inverted=st.booleans(), inverse_shape=st.booleans(), signed=st.booleans())
+@reported("P2")
 def test_polarity_depth_and_sign_do_not_matter(tmp_path, bits, inverted, inverse_shape, signed):
     shown = samples.chest_pixels() / 4095
     stored = np.rint((1 - shown if inverted else shown) * (2**bits - 1)) - signed * 2 ** (bits - 1)
@@ -81,19 +46,7 @@ def test_the_window_is_applied(tmp_path):
     assert np.abs(pixels - ((samples.chest_pixels() - 1500.0) / 1000).clip(0, 1)).max() < 0.01
 
 
-@pytest.mark.parametrize(
-    ("orientation", "store"),
-    [
-        ("L\\F", lambda a: a),
-        ("R\\F", np.fliplr),
-        ("L\\H", np.flipud),
-        ("R\\H", lambda a: np.rot90(a, 2)),
-        ("F\\L", np.transpose),
-        ("F\\R", np.rot90),
-        ("H\\L", lambda a: np.rot90(a, -1)),
-        ("H\\R", lambda a: np.rot90(a, 2).T),
-    ],
-)
+@pytest.mark.parametrize(("orientation", "store"), HANGINGS.items())
 def test_patient_orientation_is_undone_and_outlines_find_their_way_back(tmp_path, orientation, store):
     radiograph = read(tmp_path, samples.film(store(samples.chest_pixels()), PatientOrientation=orientation))
     assert np.array_equal(radiograph.pixels, read(tmp_path, samples.film()).pixels)
@@ -130,6 +83,7 @@ def test_what_counts_as_a_film(attributes, kind):
         ({"PatientBirthDate": "00000000", "StudyDate": "20240305"}, None),
     ],
 )
+@reported("H3")
 def test_age(attributes, years):
     assert age_years(samples.edited(Dataset(), **attributes)) == years
 
@@ -168,3 +122,25 @@ def test_grey_stored_as_rgb_with_a_window(tmp_path):
     rgb = np.dstack([samples.chest_pixels() // 16] * 3).astype(np.uint8)
     film = samples.film(rgb, photometric="RGB", bits=8, WindowCenter=128, WindowWidth=256)
     assert np.abs(read(tmp_path, film).pixels - read(tmp_path, samples.film()).pixels).max() < 0.02
+
+
+def test_grey_stored_through_a_palette(tmp_path):
+    film = samples.film(255 - (samples.chest_pixels() // 16).astype(np.uint8), photometric="PALETTE COLOR", bits=8)
+    for colour in ("Red", "Green", "Blue"):
+        film.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        film.add_new(f"{colour}PaletteColorLookupTableData", "OW", (np.arange(256)[::-1] * 257).astype("<u2").tobytes())
+    assert np.abs(read(tmp_path, film).pixels - read(tmp_path, samples.film()).pixels).max() < 0.02
+
+
+@given(widths=st.lists(st.integers(40, 400), min_size=4, max_size=4), grey=st.sampled_from([0, 2000, 4095, 65535]))
+def test_padding_of_any_width_and_grey_is_cut_off(tmp_path, widths, grey):
+    padded = np.pad(samples.chest_pixels(), [widths[:2], widths[2:]], constant_values=grey)
+    radiograph = read(tmp_path, samples.film(padded, bits=16))
+    assert np.array_equal(radiograph.pixels, read(tmp_path, samples.film()).pixels)
+    assert radiograph.orientation.corner == (widths[0], widths[2])
+
+
+def test_a_marker_that_is_stored_far_above_the_anatomy_leaves_it_its_greys(tmp_path):
+    marked = samples.chest_pixels().copy()
+    marked[5:25, 5:25] = 65535
+    assert np.ptp(read(tmp_path, samples.film(marked, bits=16)).pixels[30:]) > 0.5

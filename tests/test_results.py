@@ -10,6 +10,8 @@ from PIL import Image
 
 from chestnode.daemon.reports.wording import title
 from tests import needs, programs, samples
+from tests.field_reports import reported
+from tests.variants import NAMES, identity
 
 XPATH_LIMITS = " ".join(f"-Djdk.xml.xpath{name}Limit=0" for name in ("TotalOp", "ExprOp", "ExprGrp"))
 
@@ -55,13 +57,17 @@ def mistaken_groups(path):
 def validate(paths):
     for path in paths:
         done = programs.run("dciodvfy", path, check=False)
-        assert {"SCImage", "ComprehensiveSR", "Segmentation"} & set(done.stderr.split())
+        assert {"SCImage", "ComprehensiveSR", "Comprehensive3DSR", "EnhancedSR", "Segmentation"} & set(
+            done.stderr.split()
+        )
         assert errors(done) == []
         if path.name == "sr.dcm":
             done = programs.run("DicomSRValidator", path, env=os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS})
             assert "Found Root Template TID_1500" in done.stdout
             assert [line for line in errors(done) if not any(map(line.__contains__, mistaken_groups(path)))] == []
-            assert "not a medical device" in programs.run("dsrdump", "+Pl", path).stdout
+            for reader in (("dsrdump", "+Pl"), ("dsr2html",)):
+                done = programs.run(*reader, path)
+                assert ("not a medical device" in done.stdout, done.stderr) == (True, "")
 
 
 @pytest.mark.parametrize("study", STUDIES)
@@ -104,7 +110,8 @@ def test_a_cts_sr_and_json_agree(analysed):
         keys = "involved_percent", "involved_ml", "volume_ml", "mean_hu", "score"
         assert list(reported[title(name)].values()) == [part[key] for key in keys if key in part]
     for name, lesion in ct["lesions"].items():
-        assert list(reported[title(name)].values()) == [value for value in lesion.values() if value is not None]
+        values = [lesion[key] for key in ("percent", "volume_ml", "mean_hu")]
+        assert list(reported[title(name)].values()) == [value for value in values if value is not None]
     pattern, estimate = ct["pneumonia"], ct["estimates"]["involved_percent"]
     assert list(reported["Study summary"].values()) == [
         *(ct[key] for key in keys),
@@ -113,6 +120,7 @@ def test_a_cts_sr_and_json_agree(analysed):
     assert list(reported["Estimate: Percent involved"].values()) == [estimate[key] for key in ("value", "low", "high")]
 
 
+@reported("V4")
 def test_results_never_hang_in_place_of_the_source(analysed):
     result = analysed(samples.film(WindowCenter=2000, WindowWidth=4000, ViewPosition="PA"))
     capture, report = objects(result)["sc-01.dcm"], objects(result)["sr.dcm"]
@@ -122,24 +130,34 @@ def test_results_never_hang_in_place_of_the_source(analysed):
     assert np.array_equal(capture.pixel_array, Image.open(BytesIO(result.files["sc-01.png"])))
 
 
-@pytest.mark.parametrize(
-    ("character_set", "name"),
-    [
-        (None, "Müller^Jörg"),
-        ("ISO_IR 144", "Иванов^Иван"),
-        ("ISO_IR 192", "王^小东"),
-        (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎"),
-        (["", "ISO 2022 IR 149"], "Hong^Gildong=洪^吉洞"),
-    ],
-)
-def test_identity_comes_back_as_it_was_sent(analysed, character_set, name):
-    film = samples.film(SpecificCharacterSet=character_set, PatientName=name, IssuerOfPatientID="SITE")
-    for result in objects(analysed(film)).values():
-        for keyword in ("PatientName", "PatientID", "IssuerOfPatientID", "AccessionNumber", "StudyInstanceUID"):
-            assert result.get(keyword) == film.get(keyword)
+@reported("H4", "H5", "H6")
+@pytest.mark.parametrize("character_set", NAMES)
+def test_identity_reads_as_it_was_sent_and_our_own_text_is_ascii(analysed, tmp_path, character_set):
+    qualifiers = [samples.edited(pydicom.Dataset(), UniversalEntityID="1.2.3", UniversalEntityIDType="ISO")]
+    sent = identity(character_set, 7) | {"IssuerOfPatientIDQualifiersSequence": qualifiers}
+    film = samples.film(**sent)
+    (*captures, report), source = objects(analysed(film)).values(), pydicom.dcmread(*samples.save(tmp_path, film))
+    source.SpecificCharacterSet = source.get("SpecificCharacterSet", "ISO_IR 100")
+    assert not any("?" in str(source.get(keyword)) for keyword in sent)
+    for result in (*captures, report):
+        assert [result.get(keyword) for keyword in sent] == [source.get(keyword) for keyword in sent]
+    texts = [element.value for element in report.iterall() if element.keyword in ("TextValue", "CodeMeaning")]
+    assert all(text.isascii() and "?" not in text for text in texts)
+
+
+def test_the_sr_reads_as_text(analysed, tmp_path):
+    result = analysed(*samples.ct(SeriesDescription="Th\xf3rax <B70f>", ConvolutionKernel=["I70f", "2"]))
+    written(tmp_path, result)
+    lines = programs.run("dsrdump", "+Pl", tmp_path / "sr.dcm").stdout.splitlines()
+    first_page = "\n".join(lines[:60])
+    assert f"{result.findings.ct.involved_percent}% of the lungs involved" in first_page
+    assert 'Axial series 1, 60 slices every 5 mm, "Thorax B70f", kernel I70f 2' in first_page
+    assert not any("CONTINUOUS" in line for line in lines)
+    assert "Right lower lobe, percent involved" in programs.run("dsr2html", tmp_path / "sr.dcm").stdout
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
+@reported("H1", "H2", "H3")
 def test_absent_and_illegal_values_become_empty(analysed):
     film = samples.film(PatientSex="U", PatientBirthDate="00000000", PatientName=None, StudyTime=None)
     for result in objects(analysed(film)).values():

@@ -6,9 +6,11 @@ import pydicom
 
 from chestnode.daemon.demo.harness import receiver, wait_for
 from tests import needs, samples
+from tests.field_reports import reported
 from tests.programs import Node, Orthanc, run
 
 
+@reported("N3")
 def test_orthanc_forwards_a_real_film_and_ct_and_gets_the_results_in_their_studies(tmp_path):
     studies = [
         [needs.data("cxr", "dicom", "chest-philips-j2k.dcm")],
@@ -35,6 +37,7 @@ def test_orthanc_forwards_a_real_film_and_ct_and_gets_the_results_in_their_studi
         assert len(orthanc.find("Study")) == len(orthanc.find("Patient")) == 2
 
 
+@reported("N2")
 def test_a_restart_in_any_state_loses_nothing_and_repeats_nothing(tmp_path):
     series = samples.ct()
     study = series[0].StudyInstanceUID

@@ -9,6 +9,8 @@ from chestnode.pipelines.ct.grid import STEP_MM, slab_edges_mm, to_grid
 from chestnode.pipelines.imaging.stacks import axial_stacks
 from chestnode.pipelines.imaging.volume import read_volume
 from tests import samples
+from tests.field_reports import reported
+from tests.variants import padded
 
 HU = np.random.default_rng(0).integers(-1000, 1000, (8, 12, 12), np.int16)
 
@@ -22,6 +24,7 @@ def volume(tmp_path, series):
 
 
 @given(order=st.permutations(range(8)), turned=st.booleans(), signs=st.tuples(*[st.sampled_from([1, -1])] * 2))
+@reported("G5")
 def test_any_order_and_patient_position_give_the_same_volume(tmp_path, order, turned, signs):
     series = small(PixelSpacing=[3, 2] if turned else [2, 3])
     for image in series:
@@ -33,10 +36,12 @@ def test_any_order_and_patient_position_give_the_same_volume(tmp_path, order, tu
     assert result.pixel_mm == (2, 3)
 
 
+@reported("P1")
 def test_enhanced_ct_gives_the_same_hounsfield_units(tmp_path):
     assert np.array_equal(volume(tmp_path, [samples.enhanced(small())]).hu, HU)
 
 
+@reported("G4")
 def test_a_scout_and_a_repeated_slice_fall_out_of_their_series(tmp_path):
     series = small()
     scout, repeat = small(SeriesInstanceUID=series[0].SeriesInstanceUID, InstanceNumber=99)[2:4]
@@ -44,6 +49,7 @@ def test_a_scout_and_a_repeated_slice_fall_out_of_their_series(tmp_path):
     assert np.array_equal(volume(tmp_path, [scout, repeat, *series]).hu, HU)
 
 
+@reported("G2")
 def test_two_acquisitions_in_one_series_are_not_interleaved(tmp_path):
     first = small(AcquisitionNumber=1)
     second = small(AcquisitionNumber=2, SeriesInstanceUID=first[0].SeriesInstanceUID)
@@ -57,6 +63,7 @@ def test_a_sequential_scan_is_one_stack(tmp_path):
     assert np.array_equal(volume(tmp_path, series).hu, HU)
 
 
+@reported("G3")
 def test_gantry_tilt_takes_the_step_along_the_normal(tmp_path):
     series = small(ImageOrientationPatient=[1, 0, 0, 0, 0.96, -0.28])
     assert volume(tmp_path, series).stack.step_mm == pytest.approx(37.5 * 0.96)
@@ -69,6 +76,7 @@ def test_gantry_tilt_takes_the_step_along_the_normal(tmp_path):
         {"SeriesDescription": "Chest MIP"},
         {"SeriesDescription": "Neck", "StudyDescription": "CT neck and chest"},
         {"ImageType": ["DERIVED", "SECONDARY"]},
+        {"RescaleType": "MGML"},
         {"ContrastBolusAgent": "Iodine"},
         {"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]},
     ],
@@ -87,3 +95,31 @@ def test_the_grid_keeps_the_amount_of_tissue(steps, seed):
     true_ml = slices.sum((1, 2)) @ np.diff(slab_edges_mm(positions))
     half_a_slice = 64 * STEP_MM / 2
     assert to_grid(slices, positions, (1, 1)).sum() * 4 * STEP_MM == pytest.approx(true_ml, abs=half_a_slice)
+
+
+@given(value=st.sampled_from([-2000, -32768, 1024, 4095, 63536]), declared=st.booleans())
+def test_padding_is_air_and_anatomy_of_the_same_value_stays(tmp_path, value, declared):
+    expected = HU | 1
+    expected[:, 6, 6] = 0
+    series = padded(phantom_series(Phantom(expected, None, None)), value, declared=declared)
+    outside = series[0].pixel_array == value
+    outside[6, 6] = False
+    expected[:, outside] = -1024
+    assert np.array_equal(volume(tmp_path, series).hu, expected)
+
+
+def test_two_kernels_in_one_series_are_not_interleaved(tmp_path):
+    soft = small(ConvolutionKernel="B30f")
+    sharp = small(ConvolutionKernel="B70f", SeriesInstanceUID=soft[0].SeriesInstanceUID)
+    stacks = axial_stacks(samples.instances(tmp_path, *soft, *sharp))
+    assert sorted(*zip(*({i.header.ConvolutionKernel for i in s.instances} for s in stacks), strict=True)) == [
+        "B30f",
+        "B70f",
+    ]
+
+
+def test_the_choice_among_like_series_does_not_depend_on_their_order(tmp_path):
+    alike = [small(ConvolutionKernel=kernel, SeriesNumber=None) for kernel in ("B30f", "B50f", "B70f")]
+    instances = samples.instances(tmp_path, *(image for series in alike for image in series))
+    orders = (np.random.default_rng(seed).permutation(instances).tolist() for seed in range(10))
+    assert len({axial_stacks(order)[0].header.ConvolutionKernel for order in orders}) == 1

@@ -10,7 +10,7 @@ SHIPPED = Path(__file__).parent
 MANIFEST = "manifest.json"
 REGRESSION = "ct-regression"
 MODELS = (
-    *("cxr-lungs", "cxr-gate", "cxr-pneumonia", "cxr-severity", "cxr-progression"),
+    *("cxr-lungs", "cxr-gate", "cxr-sides", "cxr-pneumonia", "cxr-severity", "cxr-progression"),
     *("ct-lungs", "ct-lesions", "ct-effusion", "ct-lobes", "ct-pneumonia", REGRESSION),
 )
 """In the order of training: a model may need those before it."""

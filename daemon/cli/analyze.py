@@ -25,7 +25,7 @@ def analyze_paths(paths: list[Path], out: Path) -> bool:
     with closing(worker), progress_bar() as progress, TemporaryDirectory() as scratch:
         found = find_studies(progress.track(files_under(paths), description="Reading headers"))
         for path, problem in found.damaged.items():
-            print(printable(f"{path}: {problem}."), file=sys.stderr)
+            print(printable(f"{path}: {problem}"), file=sys.stderr)
         if found.strays:
             print(f"Files passed over, as not DICOM or of no study: {len(found.strays)}.", file=sys.stderr)
         if not found.studies and not found.damaged:
@@ -71,10 +71,10 @@ class _History:
             if other in self.failed:
                 problem = UNREADABLE
             elif other not in self._examined:
-                priors.append(Prior(other, instances=list(found.paths.values())))
+                priors.append(Prior(other, instances=found.paths))
             elif self._examined[other]:
                 priors.append(Prior(other, self._examined[other]))
-        return JobRequest(list(study.paths.values()), Results().series_number, priors=priors, priors_problem=problem)
+        return JobRequest(study.paths, Results().series_number, priors=priors, priors_problem=problem)
 
     def remember(self, result: JobResult) -> None:
         for uid, record in result.records.items():

@@ -48,7 +48,7 @@ def main(parent: Path) -> int:
             }
             for title, images in studies.items():
                 print(f"Sending: {title}")
-                list(store("DEMO", address, _saved(images, folder / "sent")))
+                list(store("DEMO", address, [[image] for image in images]))
             ledger = Ledger(settings.data_dir)
             final = {State.DELIVERED, State.SKIPPED, State.FAILED}
             wait_for(lambda: {study["state"] for study in list_studies(ledger)} <= final, "the results", 600)
@@ -62,14 +62,6 @@ def main(parent: Path) -> int:
         _report(title, images[0].StudyInstanceUID, Spool(settings.data_dir), received)
     print(f"\n{wording.STATUS}")
     return 0
-
-
-def _saved(images: list[Dataset], folder: Path) -> list[Path]:
-    folder.mkdir(exist_ok=True)
-    paths = [folder / f"{image.SOPInstanceUID}.dcm" for image in images]
-    for image, path in zip(images, paths, strict=True):
-        image.save_as(path, enforce_file_format=True)
-    return paths
 
 
 def _report(title: str, study_uid: str, spool: Spool, received: list[Dataset]) -> None:

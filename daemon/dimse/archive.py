@@ -11,7 +11,8 @@ from pynetdicom.status import code_to_category
 
 from chestnode.daemon.config import Peer
 from chestnode.daemon.dimse.association import UNCOMPRESSED, Unreachable, associate
-from chestnode.pipelines.imaging.instances import IMAGE_CLASSES, TRANSFER_SYNTAXES
+from chestnode.pipelines.imaging.decoding import TRANSFER_SYNTAXES
+from chestnode.pipelines.imaging.instances import IMAGE_CLASSES
 
 FIND, MOVE, GET = (uid.UID(f"1.2.840.10008.5.1.4.1.2.2.{number}") for number in (1, 2, 3))
 MOST_MATCHES = 5000

@@ -10,7 +10,7 @@ from pynetdicom.pdu_primitives import SCP_SCU_RoleSelectionNegotiation
 from pynetdicom.presentation import PresentationContext
 
 from chestnode.daemon.config import Peer
-from chestnode.daemon.dimse.entity import TUNING, application_entity
+from chestnode.daemon.dimse.entity import LARGEST_PDU_BYTES, TUNING, application_entity
 
 UNCOMPRESSED: list[str | uid.UID] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 
@@ -30,7 +30,13 @@ def associate(
     """It is not established if the peer accepts none of the contexts."""
     try:
         association = application_entity(own_ae_title).associate(
-            peer.host, peer.port, contexts, peer.ae_title, ext_neg=[*roles], evt_handlers=[TUNING, *handlers]
+            peer.host,
+            peer.port,
+            contexts,
+            peer.ae_title,
+            LARGEST_PDU_BYTES,
+            ext_neg=[*roles],
+            evt_handlers=[TUNING, *handlers],
         )
     except (OSError, UnicodeError) as error:
         raise Unreachable(f"Its host {peer.host} cannot be looked up.") from error

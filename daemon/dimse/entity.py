@@ -6,7 +6,10 @@ from functools import partial
 from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
 
+from chestnode.daemon import VERSION
+
 VERIFICATION = UID("1.2.840.10008.1.1")
+IMPLEMENTATION_CLASS_UID = UID("2.25.215282832280125913450411744024891046568")
 LARGEST_PDU_BYTES = 4 << 20
 IDLE_SECONDS = 60
 """An association that is silent for this long is aborted."""
@@ -18,6 +21,8 @@ _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 def application_entity(ae_title: str) -> AE:
     entity = AE(ae_title)
+    entity.implementation_class_uid = IMPLEMENTATION_CLASS_UID
+    entity.implementation_version_name = f"CHESTNODE_{VERSION}"[:16]
     entity.maximum_pdu_size = LARGEST_PDU_BYTES
     entity.connection_timeout = 10
     entity.dimse_timeout = entity.network_timeout = IDLE_SECONDS

@@ -7,8 +7,6 @@ from typing import Protocol
 
 import structlog
 from pydicom import Dataset, uid
-from pydicom.filereader import read_partial
-from pydicom.tag import Tag
 from pynetdicom import build_context, evt, register_uid
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import ServiceClass, StorageServiceClass
@@ -20,13 +18,14 @@ from chestnode.daemon.config import Settings
 from chestnode.daemon.dimse.access import may_connect
 from chestnode.daemon.dimse.entity import TUNING, VERIFICATION, application_entity
 from chestnode.daemon.logs import describe
-from chestnode.pipelines.imaging.instances import IMAGE_CLASSES, TRANSFER_SYNTAXES
+from chestnode.pipelines.imaging.decoding import TRANSFER_SYNTAXES
+from chestnode.pipelines.imaging.files import IDENTITY, parse
+from chestnode.pipelines.imaging.instances import IMAGE_CLASSES
 
 log = structlog.get_logger()
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 ASSOCIATIONS = 32
-_LAST_TAG_NEEDED = Tag("StudyInstanceUID")
 
 
 class Receiver(Protocol):
@@ -101,7 +100,7 @@ def _store(event: evt.Event, receiver: Receiver, own_ae_title: str) -> int:
 def store_instance(event: evt.Event, receiver: Receiver, *, fetched: bool) -> int:
     content = event.encoded_dataset()
     try:
-        header = read_partial(BytesIO(content), stop_when=lambda tag, *_: tag > _LAST_TAG_NEEDED)
+        header = parse(BytesIO(content), IDENTITY)
         receiver.receive(event.assoc, header, content, fetched=fetched)
     except (OSError, OperationalError) as error:
         log.error("could not store an instance", reason=describe(error))

@@ -1,11 +1,11 @@
 """C-ECHO and C-STORE towards a peer."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, auto
-from pathlib import Path
+from typing import NamedTuple
 
-from pydicom import Dataset, dcmread, uid
+from pydicom import Dataset, uid
 from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
@@ -14,12 +14,23 @@ from chestnode.daemon.config import Peer
 from chestnode.daemon.dimse.association import UNCOMPRESSED, Unreachable, associate
 from chestnode.daemon.dimse.entity import VERIFICATION
 
+_CLASS_REFUSED = (0x0118, 0x0122)
+"""No such SOP class, and SOP class not supported. Statuses A8xx and A9xx say the same."""
+
 
 class Answer(Enum):
     STORED = auto()
     ERROR = auto()
+    BROKE_OFF = auto()
     UNSUPPORTED = auto()
     WITHDRAWN = auto()
+
+
+class Reply(NamedTuple):
+    answer: Answer
+    detail: str = ""
+    sop_class: uid.UID | None = None
+    """In which the object was stored."""
 
 
 def echo(own_ae_title: str, peer: Peer) -> None:
@@ -29,45 +40,49 @@ def echo(own_ae_title: str, peer: Peer) -> None:
 
 
 def store(
-    own_ae_title: str, peer: Peer, paths: Sequence[Path], still_wanted: Callable[[int], bool] = lambda _: True
-) -> Iterator[tuple[Answer, str]]:
-    """Send uncompressed files on one association, and yield the answer to each as it comes.
+    own_ae_title: str,
+    peer: Peer,
+    objects: Sequence[Sequence[Dataset]],
+    still_wanted: Callable[[int], bool] = lambda _: True,
+) -> Generator[Reply, None, None]:
+    """Send uncompressed objects on one association, and yield the reply to each as it comes, until one breaks it off.
 
-    `still_wanted` is asked about each file, by its index, at the last moment.
+    Each object is given in the forms that it may take, best first. `still_wanted` is asked about each object, by its
+    index, at the last moment.
     """
-    datasets = [_read(path) for path in paths]
-    classes = {dataset.SOPClassUID for dataset in datasets if dataset}
+    classes = {form.SOPClassUID for forms in objects for form in forms}
     with _association(own_ae_title, peer, {VERIFICATION, *classes}) as association:
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
-        for index, dataset in enumerate(datasets):
-            if not still_wanted(index):
-                yield Answer.WITHDRAWN, ""
-            elif dataset is None:
-                yield Answer.UNSUPPORTED, "The file under data_dir is gone or damaged."
-            elif dataset.SOPClassUID not in accepted:
-                yield Answer.UNSUPPORTED, f"It does not accept {dataset.SOPClassUID.name}."
-            else:
-                yield _store(association, dataset)
+        for index, forms in enumerate(objects):
+            reply = _store_best(association, forms, accepted) if still_wanted(index) else Reply(Answer.WITHDRAWN)
+            yield reply
+            if reply.answer is Answer.BROKE_OFF:
+                return
 
 
-def _read(path: Path) -> Dataset | None:
-    try:
-        dataset = dcmread(path)
-        return dataset if dataset.SOPClassUID else None
-    except Exception:  # However a file is damaged, it must not hold up those behind it.
-        return None
+def _store_best(association: Association, forms: Sequence[Dataset], accepted: Container[uid.UID | None]) -> Reply:
+    if not forms:
+        return Reply(Answer.UNSUPPORTED, "The file under data_dir is gone or damaged.")
+    for form in forms:
+        if form.SOPClassUID in accepted and (reply := _store(association, form)).answer is not Answer.UNSUPPORTED:
+            return reply
+    return Reply(Answer.UNSUPPORTED, f"It does not accept {' or '.join(form.SOPClassUID.name for form in forms)}.")
 
 
-def _store(association: Association, dataset: Dataset) -> tuple[Answer, str]:
-    status = association.send_c_store(dataset).get("Status") if association.is_established else None
-    if status is None:
+def _store(association: Association, dataset: Dataset) -> Reply:
+    if not association.is_established:
         raise Unreachable("The connection broke off.")
+    status = association.send_c_store(dataset).get("Status")
+    if status is None:
+        return Reply(Answer.BROKE_OFF, "The connection broke off.")
     if status >> 8 == 0xA7:
         raise Unreachable(f"It is out of resources (status 0x{status:04X}).")
     # 0x0111 is "duplicate instance": it has the file from a try whose answer we never saw.
     if code_to_category(status) in ("Success", "Warning") or status == 0x0111:
-        return Answer.STORED, ""
-    return Answer.ERROR, f"It answered with status 0x{status:04X}."
+        return Reply(Answer.STORED, sop_class=dataset.SOPClassUID)
+    if status in _CLASS_REFUSED or status >> 8 in (0xA8, 0xA9):
+        return Reply(Answer.UNSUPPORTED)
+    return Reply(Answer.ERROR, f"It answered with status 0x{status:04X}.")
 
 
 def _association(own_ae_title: str, peer: Peer, classes: Iterable[uid.UID]) -> AbstractContextManager[Association]:

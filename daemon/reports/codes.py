@@ -30,15 +30,15 @@ SOURCE = Code("260753009", "SCT", "Source")
 OPACITY = codes.DCM.Opacity
 PROBABILITY = codes.DCM.Probability
 VOLUME = codes.SCT.Volume
-THRESHOLD = Code("THRESHOLD", PRIVATE_SCHEME, "Threshold for the probability of lung opacity")
+THRESHOLD = Code("THRESHOLD", PRIVATE_SCHEME, "Probability threshold")
 INVOLVED_VOLUME = Code("INVOLVED_VOLUME", PRIVATE_SCHEME, "Volume involved")
 INVOLVED_PERCENT = Code("INVOLVED_PERCENT", PRIVATE_SCHEME, "Percent involved")
 VERDICT = Code("VERDICT", PRIVATE_SCHEME, "Verdict")
 SEVERITY = Code("SEVERITY", PRIVATE_SCHEME, "Severity score")
-PRIOR_SEVERITY = Code("PRIOR_SEVERITY", PRIVATE_SCHEME, "Severity score of the prior")
-SEVERITY_CHANGE = Code("SEVERITY_CHANGE", PRIVATE_SCHEME, "Change in severity score")
+PRIOR_SEVERITY = Code("PRIOR_SEVERITY", PRIVATE_SCHEME, "Prior severity")
+SEVERITY_CHANGE = Code("SEVERITY_CHANGE", PRIVATE_SCHEME, "Severity change")
 INTERVAL = Code("INTERVAL", PRIVATE_SCHEME, "Time since the prior")
-PROBABILITY_WORSE = Code("PROB_WORSE", PRIVATE_SCHEME, "Probability that opacity increased")
+PROBABILITY_WORSE = Code("PROB_WORSE", PRIVATE_SCHEME, "Probability of increase")
 LUNG_HEIGHT_CHANGE = Code("HEIGHT_CHANGE", PRIVATE_SCHEME, "Change in lung height")
 PROFILE = Code("PROFILE", PRIVATE_SCHEME, "Progression profile")
 CHANGE = Code("CHANGE", PRIVATE_SCHEME, "Change since the prior")
@@ -60,15 +60,25 @@ FORECAST = Code("FORECAST", PRIVATE_SCHEME, "Percent involved, extrapolated")
 LOW = Code("LOW", PRIVATE_SCHEME, "Lower end of the interval")
 HIGH = Code("HIGH", PRIVATE_SCHEME, "Upper end of the interval")
 WITHHELD = Code("WITHHELD", PRIVATE_SCHEME, "Why a value is left out")
+OUTLINED_AREA = Code("OUTLINED_AREA", PRIVATE_SCHEME, "Area within the outline")
+SUMMARY = Code("SUMMARY", PRIVATE_SCHEME, "Summary")
+SHOWN_AT = Code("SHOWN_AT", PRIVATE_SCHEME, "Where a viewer may show this group")
 ANALYSED = Code("ANALYSED", PRIVATE_SCHEME, "Images analysed")
 WARNING = Code("WARNING", PRIVATE_SCHEME, "Warning")
 LIMITS = Code("LIMITS", PRIVATE_SCHEME, "Limits")
 
-NO_UNITS = Code("1", "UCUM", "no units")
+# Viewers print a unit's code, and leave out a value of 0. With the usual code 1 for no units, 0 would read as 1.
+POINTS = Code("{points}", "UCUM", "points")
 PERCENT = Code("%", "UCUM", "Percent")
 DAYS = Code("d", "UCUM", "day")
 MILLILITRES = Code("cm3", "UCUM", "cubic centimeter")
+SQUARE_CM = Code("cm2", "UCUM", "square centimeter")
 HOUNSFIELD = Code("[hnsf'U]", "UCUM", "Hounsfield unit")
+
+
+def named(code: Code, meaning: str) -> Code:
+    """One of our own codes, worded for its group. A viewer labels an outline with the numbers' names alone."""
+    return Code(code.value, PRIVATE_SCHEME, meaning)
 
 
 def site(part: str) -> tuple[Code, Code]:

@@ -8,32 +8,43 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from chestnode.daemon.reports import codes, wording
+from chestnode.daemon.reports.ct_places import Places
 from chestnode.daemon.reports.groups import Group, Groups, direction, noted
+from chestnode.pipelines.ct.record import ScanRecord
 from chestnode.pipelines.findings import CtFindings, CtProgression, Findings, Involvement, Lobe, VolumeChange
+from chestnode.pipelines.imaging.instances import text
 
 Segments = Mapping[str, tuple[Dataset, int]]
 """By its name in the findings, a segment's segmentation and number."""
 
 
-def ct_groups(findings: Findings, source: Dataset, segments: Segments) -> list[Group]:
+def ct_groups(findings: Findings, record: ScanRecord, segments: Segments) -> list[Group]:
     ct = findings.ct
     assert ct
+    source, places = record.header, Places(record)
     make = Groups(findings, source, ct.pneumonia)
 
+    def beside(group: Group) -> Group:
+        return make.shown_at(group, (0.02, 0.14), *places.blank())
+
     def region(name: str, **content: Any) -> Group:
+        group, where = measured(name, content), places.of(name)
+        return make.shown_on(group, where) if where else beside(group)
+
+    def measured(name: str, content: dict[str, Any]) -> Group:
         if name not in segments:
             return sr.MeasurementsAndQualitativeEvaluations(**content)
         segmentation, number = segments[name]
-        series = sr.SourceSeriesForSegmentation(source.SeriesInstanceUID)
+        series = sr.SourceSeriesForSegmentation(text(source, "SeriesInstanceUID"))
         segment = sr.ReferencedSegment(
             segmentation.SOPClassUID, segmentation.SOPInstanceUID, number, source_series=series
         )
         return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(referenced_segment=segment, **content)
 
-    groups = [_summary(make, ct), *([_comparison(make, ct.progression)] if ct.progression else [])]
+    groups = [beside(_summary(make, ct)), *([beside(_comparison(make, ct.progression))] if ct.progression else [])]
     changes = ct.progression.lungs | (ct.progression.lobes or {}) if ct.progression else {}
     for name, part in (ct.lungs | (ct.lobes or {})).items():
-        numbers, change = _involvement(part), changes.get(name)
+        numbers, change = _involvement(wording.title(name), part), changes.get(name)
         numbers += _numbers((codes.CT_SCORE, part.score, codes.scale(5))) if isinstance(part, Lobe) else []
         groups.append(
             region(
@@ -44,20 +55,22 @@ def ct_groups(findings: Findings, source: Dataset, segments: Segments) -> list[G
             )
         )
     for name, lesion in ct.lesions.items():
+        share = codes.named(codes.INVOLVED_PERCENT, f"{wording.title(name)}, percent of the lungs")
         numbers = _numbers(
+            (share, lesion.percent, codes.PERCENT),
             (codes.VOLUME, lesion.volume_ml, codes.MILLILITRES),
             (codes.MEAN_HU, lesion.mean_hu, codes.HOUNSFIELD),
-            (codes.INVOLVED_PERCENT, lesion.percent, codes.PERCENT),
         )
         # A finding's code says that it is there, whatever the volume beside it.
         kind = codes.LESIONS[name] if lesion.volume_ml and (ct.has_opacity or name == "effusion") else None
         common = make.common(wording.title(name), codes.PLEURA if name == "effusion" else codes.LUNG)
         groups.append(region(name, measurements=numbers, finding_type=kind, **common))
-    groups += _estimates(make, ct)
+    groups += map(beside, _estimates(make, ct))
     for side, key in ct.key_lesions.items():
         common = make.common(f"Largest opacity, {side} lung", *codes.site(side), lasting=False)
-        where = key.outline, key.sop_instance_uid, key.frame_number
-        groups.append(make.outlined(*where, finding_type=codes.OPACITY, **common))
+        area = codes.named(codes.OUTLINED_AREA, f"Largest {side} opacity, area")
+        numbers = _numbers((area, record.about.layout.area_cm2(key.outline), codes.SQUARE_CM))
+        groups.append(make.outlined(key, finding_type=codes.OPACITY, measurements=numbers, **common))
     return groups
 
 
@@ -66,9 +79,9 @@ def _numbers(*measured: tuple[Code, float | None, Code]) -> list[sr.Measurement]
     return [sr.Measurement(name, value, unit) for name, value, unit in measured if value is not None]
 
 
-def _involvement(part: Involvement) -> list[sr.Measurement]:
+def _involvement(title: str, part: Involvement) -> list[sr.Measurement]:
     return _numbers(
-        (codes.INVOLVED_PERCENT, part.involved_percent, codes.PERCENT),
+        (codes.named(codes.INVOLVED_PERCENT, f"{title}, percent involved"), part.involved_percent, codes.PERCENT),
         (codes.INVOLVED_VOLUME, part.involved_ml, codes.MILLILITRES),
         (codes.VOLUME, part.volume_ml, codes.MILLILITRES),
         (codes.MEAN_HU, part.mean_hu, codes.HOUNSFIELD),
@@ -85,9 +98,9 @@ def _change(change: VolumeChange) -> list[sr.Measurement]:
 def _summary(make: Groups, ct: CtFindings) -> Group:
     numbers = _numbers(
         (codes.CT_SCORE, ct.score, codes.scale(25)),
-        (codes.PATTERN_SHARE, ct.pneumonia.probability, codes.NO_UNITS),
-        (codes.PATTERN_THRESHOLD, ct.pneumonia.threshold, codes.NO_UNITS),
-        (codes.QUANTITY, ct.pneumonia.quantity, codes.NO_UNITS),
+        (codes.PATTERN_SHARE, ct.pneumonia.probability, codes.scale(1)),
+        (codes.PATTERN_THRESHOLD, ct.pneumonia.threshold, codes.scale(1)),
+        (codes.QUANTITY, ct.pneumonia.quantity, codes.POINTS),
         (codes.RELATIVE_SEVERITY, ct.course[-1].relative_severity if ct.progression else None, codes.PERCENT),
     )
     notes = [(codes.WITHHELD, reason) for reason in wording.withheld(make.findings)]
@@ -96,7 +109,7 @@ def _summary(make: Groups, ct: CtFindings) -> Group:
         notes.append((codes.CT_COURSE, f"{'; '.join(scans)}. {wording.relative_severity(ct.course)}"))
     else:
         notes.append((codes.NO_COMPARISON, make.findings.withheld["ct.progression"]))
-    return noted(make.summary(_involvement(ct) + numbers), notes)
+    return noted(make.summary(_involvement("Both lungs", ct) + numbers), notes)
 
 
 def _comparison(make: Groups, progression: CtProgression) -> Group:

@@ -53,6 +53,10 @@ def _summary(analysis: CtAnalysis, sections: Sections) -> Image.Image:
     ct_text.lesion_table(page, ct)
     for reason in wording.withheld(findings):
         page.write(reason, 19, CAUTION, after=4)
+    if ct.key_lesions:
+        area_cm2 = analysis.record.about.layout.area_cm2
+        areas = ", ".join(f"{side} {area_cm2(key.outline)} cm2" for side, key in ct.key_lesions.items())
+        page.write(f"Largest opacity, on its widest slice: {areas}.", 17, MUTED, after=2)
     for estimate in ct.estimates.values():
         page.write(f"{wording.estimate(estimate)}.", 17, MUTED, after=2)
     if ct.progression:

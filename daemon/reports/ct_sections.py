@@ -79,7 +79,10 @@ class Sections:
 
     def axial(self, level: int, room: Size) -> Section:
         layout, plane = self.record.about.layout, (level, self.around[1], self.around[2])
-        index, hu = layout.source_level(level), self.record.hu[plane]
+        hu = self.record.hu[plane]
+        if layout.straightened:
+            return self._section(plane, hu, PIXEL_MM, room, "Axial, resampled")
+        index = layout.source_level(level)
         if self.pixels is not None:
             scales = zip(self.around[1:], np.divide(self.pixels.shape[1:], self.lung.shape[1:]), strict=True)
             rows, columns = (slice(round(span.start * scale), round(span.stop * scale)) for span, scale in scales)

@@ -9,19 +9,25 @@ from chestnode.pipelines.arrays import Floats
 from chestnode.pipelines.findings import CxrFindings
 
 
-def film_image(pixels: Floats, aspect: float, room: Size) -> Image.Image:
-    """`aspect` is the true height over width, which a canvas does not have."""
+def film_image(pixels: Floats, aspect: float, room: Size, *, sides: bool) -> Image.Image:
+    """`aspect` is the true height over width, which a canvas does not have. `sides` marks them R and L."""
     image = drawing.grey(pixels, drawing.fitted(1, aspect, room))
-    drawing.mark_sides(image, round(14 + max(room) / 54))
+    if sides:
+        drawing.mark_sides(image, round(14 + max(room) / 54))
     return image
 
 
 def severity_table(page: Page, cxr: CxrFindings) -> None:
     progression = cxr.progression
-    page.row("Zone, 0 to 3", *(("prior", "now", "change") if progression else ("severity",)), colour=MUTED, size=21)
-    for name, zone in cxr.zones.items():
+    page.row(
+        "Zone, 0 to 3" if cxr.zones else "",
+        *(("prior", "now", "change") if progression else ("severity",)),
+        colour=MUTED,
+        size=21,
+    )
+    for name, zone in (cxr.zones or {}).items():
         title = name.replace("_", " ").capitalize()
-        if progression:
+        if progression and progression.zones:
             change = progression.zones[name]
             cells = (
                 f"{change.prior_severity}",

@@ -2,10 +2,11 @@
 
 from highdicom import sr
 from pydicom import Dataset
+from pydicom.sr.coding import Code
 
 from chestnode.daemon.reports import codes, wording
 from chestnode.daemon.reports.groups import Group, Groups, direction, noted
-from chestnode.pipelines.findings import Findings, Progression
+from chestnode.pipelines.findings import Findings, Progression, SliceOutline
 
 
 def film_groups(findings: Findings, film: Dataset) -> list[Group]:
@@ -14,8 +15,8 @@ def film_groups(findings: Findings, film: Dataset) -> list[Group]:
     make = Groups(findings, film, cxr.pneumonia)
     pneumonia, progression = cxr.pneumonia, cxr.progression
     numbers = [
-        sr.Measurement(codes.PROBABILITY, pneumonia.probability, codes.NO_UNITS),
-        sr.Measurement(codes.THRESHOLD, pneumonia.threshold, codes.NO_UNITS),
+        sr.Measurement(codes.PROBABILITY, pneumonia.probability, codes.scale(1)),
+        sr.Measurement(codes.THRESHOLD, pneumonia.threshold, codes.scale(1)),
         sr.Measurement(codes.SEVERITY, cxr.severity, codes.scale(18)),
     ]
     if progression:
@@ -24,25 +25,33 @@ def film_groups(findings: Findings, film: Dataset) -> list[Group]:
     else:
         note = codes.NO_COMPARISON, findings.withheld["cxr.progression"]
     groups = [noted(make.summary(numbers), [note])]
-    comparisons = {"Change since the prior": progression, "Change over the episode": cxr.since_first}
-    groups += [_comparison(make, name, comparison) for name, comparison in comparisons.items() if comparison]
-    for name, zone in cxr.zones.items():
+    if progression:
+        groups.append(_comparison(make, "Change since the prior", codes.INTERVAL, progression))
+    if cxr.since_first:
+        interval = codes.named(codes.INTERVAL, "Time since the first film")
+        groups.append(_comparison(make, "Change over the episode", interval, cxr.since_first))
+    # Clear of the zones' labels: over a shoulder, and then below the lungs.
+    for group, shares in zip(groups, [(0.0, 0.002), (0.0, 0.83), (0.5, 0.83)], strict=False):
+        make.shown_at(group, shares, film.SOPInstanceUID, None)
+    for name, zone in (cxr.zones or {}).items():
         side, level = name.split("_")
         common = make.common(f"{side.title()} {level} zone", codes.LEVELS[level], codes.SIDES[side])
-        common["measurements"] = [sr.Measurement(codes.SEVERITY, zone.severity, codes.scale(3))]
-        if change := progression and progression.zones[name]:
+        named = codes.named(codes.SEVERITY, f"{side.title()} {level} severity")
+        common["measurements"] = [sr.Measurement(named, zone.severity, codes.scale(3))]
+        if change := progression and progression.zones and progression.zones[name]:
             common["measurements"] += _change(change.prior_severity, change.change, 3)
             common["qualitative_evaluations"] = direction(change.verdict)
-        groups.append(make.outlined(zone.outline, film.SOPInstanceUID, None, **common))
+        where = SliceOutline(sop_instance_uid=film.SOPInstanceUID, frame_number=None, outline=zone.outline)
+        groups.append(make.outlined(where, **common))
     return groups
 
 
-def _comparison(make: Groups, name: str, progression: Progression) -> Group:
+def _comparison(make: Groups, name: str, interval: Code, progression: Progression) -> Group:
     group = sr.MeasurementsAndQualitativeEvaluations(
         measurements=[
-            sr.Measurement(codes.INTERVAL, progression.days, codes.DAYS),
+            sr.Measurement(interval, progression.days, codes.DAYS),
             *_change(progression.prior_severity, progression.severity_change, 18),
-            sr.Measurement(codes.PROBABILITY_WORSE, progression.probability_worse, codes.NO_UNITS),
+            sr.Measurement(codes.PROBABILITY_WORSE, progression.probability_worse, codes.scale(1)),
             sr.Measurement(codes.LUNG_HEIGHT_CHANGE, progression.lung_height_change_percent, codes.PERCENT),
         ],
         qualitative_evaluations=direction(progression.verdict),
@@ -55,5 +64,5 @@ def _comparison(make: Groups, name: str, progression: Progression) -> Group:
 def _change(prior_severity: float, change: float, top: int) -> list[sr.Measurement]:
     return [
         sr.Measurement(codes.PRIOR_SEVERITY, prior_severity, codes.scale(top)),
-        sr.Measurement(codes.SEVERITY_CHANGE, change, codes.NO_UNITS),
+        sr.Measurement(codes.SEVERITY_CHANGE, change, codes.POINTS),
     ]

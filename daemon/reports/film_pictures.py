@@ -20,7 +20,7 @@ def film_pictures(analysis: CxrAnalysis) -> list[Image.Image]:
     """
     cxr = analysis.findings.cxr
     assert cxr
-    film = film_image(analysis.pixels, analysis.record.aspect, (STAGE, STAGE))
+    film = film_image(analysis.pixels, analysis.record.aspect, (STAGE, STAGE), sides=bool(cxr.zones))
     heated = film.copy()
     if cxr.pneumonia.positive:
         drawing.blend_heat(heated, analysis.heat)
@@ -49,8 +49,9 @@ def _summary(analysis: CxrAnalysis, film: Image.Image) -> Image.Image:
     findings, cxr = analysis.findings, analysis.findings.cxr
     assert cxr
     page, zones = Page(findings, "Chest radiograph"), split_zones(analysis.record.lungs)
-    drawing.outline(film, zones.values(), LUNG, strength=0.8)
-    drawing.label_masks(film, zones, {name: (f"{zone.severity}", WHITE) for name, zone in cxr.zones.items()}, 30)
+    if cxr.zones:
+        drawing.outline(film, zones.values(), LUNG, strength=0.8)
+        drawing.label_masks(film, zones, {name: (f"{zone.severity}", WHITE) for name, zone in cxr.zones.items()}, 30)
     page.place(film)
     _probability(page, cxr.pneumonia)
     if cxr.pneumonia.positive:

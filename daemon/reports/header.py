@@ -3,16 +3,17 @@
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
-from typing import Any, BinaryIO
+from io import BytesIO
+from typing import Any
 
 import highdicom as hd
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import UID, generate_uid
 
 from chestnode.daemon import VERSION
 from chestnode.pipelines.findings import Findings
+from chestnode.pipelines.imaging.files import parse
 from chestnode.pipelines.imaging.instances import MANUFACTURER, parse_date, parse_time, text, values
 from chestnode.pipelines.imaging.patients import sex_of
 
@@ -27,9 +28,9 @@ _OPTIONAL = (
 )
 
 
-def read_identity(file: Path | BinaryIO) -> Dataset:
+def read_identity(header_bytes: bytes) -> Dataset:
     """Patient and study as they were sent. A value that DICOM does not allow becomes empty; none is invented."""
-    source, header = dcmread(file, stop_before_pixels=True), Dataset()
+    source, header = parse(BytesIO(header_bytes)), Dataset()
     # Bytes outside ASCII with no declared character set are read as Latin-1, so they are declared as that.
     header.SpecificCharacterSet = source.get("SpecificCharacterSet") or "ISO_IR 100"
     header.StudyInstanceUID = text(source, "StudyInstanceUID")
@@ -95,10 +96,13 @@ class Series:
 
     def arguments(self, instance_number: int) -> dict[str, Any]:
         """What every highdicom constructor takes."""
+        revision = self.findings.revision
+        # A list of series shows only the start of a description, which is where revisions must differ.
+        title = f"revision {revision}: {self.title}" if revision > 1 else self.title
         return {
             "series_instance_uid": self.uid,
             "series_number": self.number,
-            "series_description": f"AI {self.title}, revision {self.findings.revision} (research use)",
+            "series_description": f"AI {title} (research use)",
             "sop_instance_uid": generate_uid(),
             "instance_number": instance_number,
             "manufacturer": MANUFACTURER,

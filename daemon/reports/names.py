@@ -1,5 +1,7 @@
 """The names of a study's result files."""
 
+from chestnode.daemon.config import Peer
+
 FINDINGS_FILE = "findings.json"
 SR_FILE = "sr.dcm"
 
@@ -10,6 +12,11 @@ def capture_stem(number: int) -> str:
 
 def seg_file(layer: str) -> str:
     return f"seg-{layer}.dcm"
+
+
+def is_wanted(file: str, peer: Peer) -> bool:
+    """Of a file that holds a DICOM object."""
+    return peer.send_sr if file == SR_FILE else peer.send_seg if file.startswith("seg-") else peer.send_captures
 
 
 SUMMARY_FILE = f"{capture_stem(1)}.dcm"

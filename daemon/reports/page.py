@@ -22,6 +22,7 @@ from chestnode.pipelines.findings import Findings
 STAGE = 1080
 """The side of the square that holds the images."""
 BAND = 52
+HEADING = 76
 PADDING = 36
 COLUMN = 548
 LEFT, RIGHT = STAGE + PADDING, STAGE + PADDING + COLUMN
@@ -37,10 +38,14 @@ class Page:
         self.image = Image.new("RGB", (RIGHT + PADDING, BAND + STAGE), BLACK)
         self._pen = ImageDraw.Draw(self.image)
         self._pen.rectangle((STAGE, 0, *self.image.size), PANEL)
-        self._pen.rectangle((0, 0, self.image.width, BAND - 1), TRACK)
-        self._pen.text((20, BAND / 2), f"chestnode  |  {title}", WHITE, font(24, True), "lm")
-        self._pen.text((RIGHT, BAND / 2), wording.STATUS, CAUTION, font(22), "rm")
-        self._y = BAND + PADDING
+        # Viewers write over the top left corner and the top middle, so the heading stays on the right.
+        self._pen.rectangle((STAGE, 0, self.image.width, HEADING), TRACK)
+        self._y = 12
+        self.write(title, 24, bold=True, after=2)
+        self.write(wording.STATUS, 17, CAUTION)
+        self._y = HEADING + 20
+        if findings.revision > 1:
+            self.write(wording.replaces(findings), 21, CAUTION, bold=True)
 
     def place(self, image: Image.Image, centre: tuple[float, float] = (0.5, 0.5)) -> None:
         """`centre` is in shares of the stage."""

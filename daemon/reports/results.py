@@ -29,7 +29,13 @@ _ALIKE_IN_A_SERIES = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "B
 
 
 def result_files(
-    analysis: Analysis, patient: Dataset, series_number: int, predecessor: Dataset | None, *, forecast: bool
+    analysis: Analysis,
+    patient: Dataset,
+    series_number: int,
+    predecessor: Dataset | None,
+    *,
+    forecast: bool = False,
+    empty_frames: bool = False,
 ) -> dict[str, bytes]:
     """Contents by file name, in the order of sending. `patient` comes from `read_identity`."""
     findings = analysis.findings
@@ -53,7 +59,7 @@ def result_files(
         else:
             sources, priors = _sources(analysis), [prior.header for prior in analysis.priors]
             captures, shown = series("chest summary", 0), [*sources, *priors[-1:]]
-            groups, others = _groups(analysis, series)
+            groups, others = _groups(analysis, series, empty_frames)
             others[SR_FILE] = build_sr(
                 series("chest report", 1), groups, sources, [*others.values(), *priors], predecessor
             )
@@ -74,7 +80,7 @@ def _sources(analysis: CxrAnalysis | CtAnalysis) -> list[Dataset]:
 
 
 def _groups(
-    analysis: CxrAnalysis | CtAnalysis, series: Callable[[str, int], Series]
+    analysis: CxrAnalysis | CtAnalysis, series: Callable[[str, int], Series], empty_frames: bool
 ) -> tuple[list[Group], dict[str, Dataset]]:
     """The SR's content, and the segmentations that it refers to."""
     if isinstance(analysis, CxrAnalysis):
@@ -82,9 +88,11 @@ def _groups(
     files = {}
     segments: dict[str, tuple[Dataset, int]] = {}
     for offset, layer in enumerate(layers(analysis.record), 2):
-        seg = files[seg_file(layer.name)] = build_seg(series(f"chest {layer.name}", offset), analysis.record, layer)
+        seg = files[seg_file(layer.name)] = build_seg(
+            series(f"chest {layer.name}", offset), analysis.record, layer, empty_frames=empty_frames
+        )
         segments |= {name: (seg, segment.label) for name, segment in layer.segments.items()}
-    return ct_groups(analysis.findings, analysis.record.header, segments), files
+    return ct_groups(analysis.findings, analysis.record, segments), files
 
 
 def _pictures(analysis: Analysis) -> list[Image.Image]:

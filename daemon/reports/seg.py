@@ -56,13 +56,14 @@ def layers(record: ScanRecord) -> list[Layer]:
     return [Layer("anatomy", anatomy, parts), Layer("lesions", record.maps.lesions, lesions)]
 
 
-def build_seg(series: Series, record: ScanRecord, layer: Layer) -> Dataset:
-    """Only slices with a label get frames. A segmentation needs one at least, even if it is empty."""
+def build_seg(series: Series, record: ScanRecord, layer: Layer, *, empty_frames: bool) -> Dataset:
+    """Only slices with a label get frames, unless `empty_frames`. A segmentation needs one, even if it is empty."""
     layout = record.about.layout
-    enlarged = cache(lambda span: _enlarged(layer.labels[span.start : span.stop], layout))
+    labels = layout.as_scanned(layer.labels)
+    enlarged = cache(lambda span: _enlarged(labels[span.start : span.stop], layout))
     planes = {index: enlarged(span) for index, span in enumerate(layout.grid_spans())}
     labelled = [index for index, plane in planes.items() if plane.any()]
-    shown = labelled or [len(planes) // 2]
+    shown = list(planes) if empty_frames else labelled or [len(planes) // 2]
     segmentation = hd.seg.Segmentation(
         source_images=_sources(record, shown),
         pixel_array=np.stack([planes[index] for index in shown]),
@@ -71,7 +72,7 @@ def build_seg(series: Series, record: ScanRecord, layer: Layer) -> Dataset:
         device_serial_number=MANUFACTURER,
         content_label=layer.name.upper(),
         content_description=wording.STATUS,
-        omit_empty_frames=bool(labelled),
+        omit_empty_frames=bool(labelled) and not empty_frames,
         **series.arguments(1),
     )
     if layout.slices[0].frame_number:

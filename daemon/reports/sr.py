@@ -1,6 +1,6 @@
 """Findings as a TID 1500 measurement report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import highdicom as hd
 from highdicom import sr
@@ -32,7 +32,11 @@ def build_sr(
         title=standard.DCM.ImagingMeasurementReport,
     )
     # Before the measurements. highdicom's own library demands attributes that many films lack.
-    report[0].ContentSequence.insert(-1, _image_library(sources))
+    shown = {str(item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID) for item in _items(report[0], "IMAGE")}
+    report[0].ContentSequence.insert(-1, _image_library([s for s in sources if s.SOPInstanceUID in shown]))
+    # Otherwise a viewer runs all items of a container together, as if they were one sentence.
+    for container in _items(report[0], "CONTAINER"):
+        container.ContinuityOfContent = "SEPARATE"
     document = sr.ComprehensiveSR(
         # The first item decides the study that the report is filed in, so the priors come last.
         evidence=[reference(image) for image in (*sources, *others)],
@@ -45,7 +49,15 @@ def build_sr(
     return series.adopt(document)
 
 
+def _items(item: Dataset, value_type: str) -> Iterator[Dataset]:
+    if item.ValueType == value_type:
+        yield item
+    for child in item.get("ContentSequence", ()):
+        yield from _items(child, value_type)
+
+
 def _image_library(sources: Sequence[Dataset]) -> sr.ContainerContentItem:
+    """Only the images that are drawn on. The evidence lists all, and hundreds here would bury the text."""
     group = sr.ContainerContentItem(standard.DCM.ImageLibraryGroup, relationship_type=CONTAINS)
     group.ContentSequence = sr.ContentSequence(
         [

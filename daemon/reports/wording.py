@@ -138,6 +138,10 @@ def forecast(ahead: Forecast) -> str:
     return f"Extrapolation from {ahead.scans} scans: {value}. It knows nothing of treatment, and is not validated."
 
 
+def replaces(findings: Findings) -> str:
+    return f"Revision {findings.revision}. It replaces revision {findings.revision - 1}."
+
+
 def limits(findings: Findings) -> str:
     return f"{LIMITS} {CT_LIMITS}" if findings.ct else LIMITS
 

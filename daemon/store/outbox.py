@@ -1,12 +1,13 @@
 """Results on their way to peers: one row per file and peer."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, select, true
 
-from chestnode.daemon.reports.names import SUMMARY_FILE
+from chestnode.daemon.config import Peer
+from chestnode.daemon.reports.names import SR_FILE, SUMMARY_FILE, is_wanted
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.schema import Delivery, State, outbox, studies
 
@@ -35,17 +36,29 @@ def back_off_seconds(failures: int) -> int:
     return min(1 << min(failures, 16), LONGEST_WAIT_SECONDS)
 
 
-def enqueue(connection: Connection, study_id: int, revision: int, files: Sequence[str], peers: Iterable[str]) -> None:
-    """Queue each file for each peer that does not have it, or is not about to."""
+def enqueue(
+    connection: Connection, study_id: int, revision: int, files: Sequence[str], peers: Mapping[str, Peer]
+) -> None:
+    """Queue each file for each peer that wants it, unless it has it or is about to."""
     ours = (outbox.c.study_id == study_id) & (outbox.c.revision == revision)
     connection.execute(outbox.delete().where(ours, outbox.c.state == Delivery.REFUSED))
     revived = {"state": Delivery.PENDING, "due_at": 0}
     connection.execute(outbox.update().where(ours, outbox.c.state == Delivery.WITHDRAWN).values(revived))
+    _drop_unwanted(connection, peers, ours)
     queued = {tuple(row) for row in connection.execute(select(outbox.c.peer, outbox.c.file).where(ours))}
-    for peer in peers:
+    for name, peer in peers.items():
         for file in files:
-            if (peer, file) not in queued:
-                connection.execute(outbox.insert().values(study_id=study_id, revision=revision, file=file, peer=peer))
+            if (name, file) not in queued and is_wanted(file, peer):
+                connection.execute(outbox.insert().values(study_id=study_id, revision=revision, file=file, peer=name))
+
+
+def _drop_unwanted(connection: Connection, peers: Mapping[str, Peer], among: ColumnElement[bool]) -> set[int]:
+    """A kind of result may have been turned off since its files were queued. Returns the studies that lose some."""
+    waiting = connection.execute(select(outbox).where(_PENDING, among, outbox.c.peer.in_(list(peers)))).all()
+    unwanted = [row for row in waiting if not is_wanted(row.file, peers[row.peer])]
+    for row in unwanted:
+        connection.execute(outbox.delete().where(outbox.c.id == row.id))
+    return {row.study_id for row in unwanted}
 
 
 def withdraw(connection: Connection, study_id: int) -> None:
@@ -53,13 +66,15 @@ def withdraw(connection: Connection, study_id: int) -> None:
 
 
 def settle(connection: Connection, study_id: int) -> None:
-    """End a study's sending once nothing is pending. The summary is enough on its own; without it, we have failed."""
+    """End a study's sending once nothing is pending. The summary or the SR is enough; with neither, we have failed."""
     sending = (studies.c.id == study_id) & (studies.c.state == State.SENDING)
-    unsent = select(outbox).join(studies).where(sending, _PENDING | (outbox.c.revision == studies.c.revision))
-    rows = connection.execute(unsent.where(outbox.c.state != Delivery.SENT)).all()
-    if all(row.state == Delivery.REFUSED for row in rows):
-        state = State.FAILED if any(row.file == SUMMARY_FILE for row in rows) else State.DELIVERED
-        problem = " ".join(f"{row.file} did not reach {row.peer}: {row.problem}" for row in rows) or None
+    latest = select(outbox).join(studies).where(sending, _PENDING | (outbox.c.revision == studies.c.revision))
+    rows = connection.execute(latest).all()
+    unsent = [row for row in rows if row.state != Delivery.SENT]
+    if all(row.state == Delivery.REFUSED for row in unsent):
+        served = {row.peer for row in rows if row.state == Delivery.SENT and row.file in (SUMMARY_FILE, SR_FILE)}
+        state = State.DELIVERED if all(row.peer in served for row in unsent) else State.FAILED
+        problem = " ".join(f"{row.file} did not reach {row.peer}: {row.problem}" for row in unsent) or None
         connection.execute(studies.update().where(sending).values(state=state, problem=problem))
 
 
@@ -83,8 +98,16 @@ class Outbox:
         with self._transaction() as connection:
             return connection.execute(select(outbox).where(_PENDING, outbox.c.id == parcel.id)).first() is not None
 
-    def sent(self, parcel: Parcel) -> None:
-        self._record(parcel, true(), state=Delivery.SENT, problem=None)
+    def last_sr_class(self, peer: str, parcel: Parcel) -> str | None:
+        """In which the peer stored the latest SR before this revision."""
+        earlier = outbox.c.study_id == parcel.study_id, outbox.c.revision < parcel.revision, outbox.c.peer == peer
+        query = select(outbox.c.sop_class).where(*earlier, outbox.c.file == SR_FILE, outbox.c.state == Delivery.SENT)
+        with self._transaction() as connection:
+            sop_class: str | None = connection.scalar(query.order_by(outbox.c.revision.desc()).limit(1))
+            return sop_class
+
+    def sent(self, parcel: Parcel, sop_class: str | None = None) -> None:
+        self._record(parcel, true(), state=Delivery.SENT, problem=None, sop_class=sop_class)
 
     def declined(self, parcel: Parcel, problem: str, *, final: bool) -> None:
         state = Delivery.REFUSED if final or parcel.refusals + 1 >= REFUSALS else Delivery.PENDING
@@ -103,12 +126,14 @@ class Outbox:
             connection.execute(behind.values(due_at=outbox.c.due_at + 0.001))
             return seconds
 
-    def resume(self, peers: Collection[str]) -> set[str]:
+    def resume(self, peers: Mapping[str, Peer]) -> set[str]:
         """At a start: whatever waits is due at once. Returns the former peers that results still wait for."""
         problem = "It is no longer a peer with results = true. Its results wait until it is again."
-        orphans = outbox.update().where(_PENDING, outbox.c.peer.not_in(peers)).values(problem=problem)
+        orphans = outbox.update().where(_PENDING, outbox.c.peer.not_in(list(peers))).values(problem=problem)
         with self._transaction() as connection:
             connection.execute(outbox.update().where(_PENDING).values(due_at=0))
+            for study_id in _drop_unwanted(connection, peers, true()):
+                settle(connection, study_id)
             return set(connection.scalars(orphans.returning(outbox.c.peer)))
 
     def _record(self, parcel: Parcel, provided: ColumnElement[bool], **values: object) -> None:

@@ -89,6 +89,7 @@ outbox = Table(
     Column("attempts", Integer, nullable=False, default=0),
     Column("refusals", Integer, nullable=False, default=0),
     Column("problem", Text),
+    Column("sop_class", Text),  # In which the peer stored it.
     Index("outbox_due", "state", "peer", "due_at"),
     Index("outbox_study", "study_id", "revision"),
 )

@@ -1,11 +1,12 @@
 """A complete study's way through analysis. Each method is one transaction."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import func, select
 
+from chestnode.daemon.config import Peer
 from chestnode.daemon.store import history, rows
 from chestnode.daemon.store.history import KnownStudy, Memory
 from chestnode.daemon.store.ledger import Ledger
@@ -69,7 +70,7 @@ class Studies:
             known = history.known_study(connection, study.uid)
             return Claim(study.id, study.uid, study.generation, study.revision + 1, study.attempts, digests, known)
 
-    def finish(self, claim: Claim, outcome: Outcome, peers: Iterable[str]) -> tuple[str, bool]:
+    def finish(self, claim: Claim, outcome: Outcome, peers: Mapping[str, Peer]) -> tuple[str, bool]:
         """Commit results with their history. Returns the study's state, and whether they became a revision.
 
         They do not if the images or the priors changed meanwhile, or if the last revision already says the same.

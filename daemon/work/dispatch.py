@@ -102,4 +102,5 @@ class Dispatcher:
             priors_problem=priors_problem,
             record=self._past.record(claim.known) if claim.known and purged else None,
             forecast=self._settings.results.forecast,
+            empty_frames=self._settings.results.empty_frames,
         )

@@ -37,8 +37,8 @@ def run_job(request: JobRequest) -> JobResult:
     earlier = Earlier([record for records in priors.values() for record in records], problem)
     analysis, own, patient = _analyse(request, models, earlier)
     new[analysis.findings.study_instance_uid] = own
-    # `source` counts the study's other images, and a late lateral view is no reason to report again.
-    found, identity = analysis.findings.model_dump_json(exclude={"source"}), BytesIO()
+    # `source` counts the films or axial stacks that were on offer, so a late one makes a revision. A reformat does not.
+    found, identity = analysis.findings.model_dump_json(), BytesIO()
     patient.save_as(identity, implicit_vr=True)
     fingerprint = hashlib.sha256(found.encode() + identity.getvalue()).hexdigest()
     analysis = replace(analysis, findings=analysis.findings.model_copy(update={"revision": request.revision}))
@@ -46,7 +46,14 @@ def run_job(request: JobRequest) -> JobResult:
     used = [] if isinstance(analysis, NoAnalysis) else [prior.study_uid for prior in analysis.priors]
     return JobResult(
         analysis.findings,
-        result_files(analysis, patient, request.series_number, predecessor, forecast=request.forecast),
+        result_files(
+            analysis,
+            patient,
+            request.series_number,
+            predecessor,
+            forecast=request.forecast,
+            empty_frames=request.empty_frames,
+        ),
         fingerprint,
         records={uid: _remembered(records) if records else None for uid, records in new.items()},
         compared={uid: records.digest for uid, records in priors.items() if uid in used},
@@ -63,10 +70,10 @@ def _analyse(request: JobRequest, models: Models, earlier: Earlier) -> tuple[Ana
         instances = _read(request.instances)
         analysis = analyse(instances, models, earlier)
         if isinstance(analysis, NoAnalysis):
-            return analysis, Records(), read_identity(instances[0].path)
+            return analysis, Records(), read_identity(instances[0].header_bytes())
         record = analysis.record
         own = remember(instances, models, record) if isinstance(record, ScanRecord) else Records(film=record)
-    return analysis, own, read_identity(BytesIO(analysis.record.header_bytes))
+    return analysis, own, read_identity(analysis.record.header_bytes)
 
 
 def _read(paths: Iterable[Path]) -> list[Instance]:

@@ -33,6 +33,8 @@ class JobRequest:
     """The study's own record, to report from if its files have been purged."""
     forecast: bool = False
     """Whether the SR and the pictures show a CT's forecast."""
+    empty_frames: bool = False
+    """Whether the segmentations have a frame for every slice."""
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import numpy as np
 from scipy import ndimage
 
-from chestnode.pipelines.arrays import LEFT, RIGHT, SIDES, Floats, Labels
+from chestnode.pipelines.arrays import SIDES, Floats, Labels, Mask, sides_swapped
 from chestnode.pipelines.components import extent
-from chestnode.pipelines.ct.grid import PIXEL_MM, STEP_MM, VOXEL_ML, grid_positions_mm
+from chestnode.pipelines.ct.grid import DENSE_HU, PIXEL_MM, STEP_MM, VOXEL_ML, grid_positions_mm
+from chestnode.pipelines.imaging.decoding import DAMAGED
 from chestnode.pipelines.imaging.instances import code
 from chestnode.pipelines.imaging.scope import says_chest, says_other_part
 from chestnode.pipelines.imaging.stacks import THICK_MM, Stack, is_thick
+from chestnode.pipelines.imaging.volume import Volume
 from chestnode.pipelines.refusal import Reason, Refusal
 
 SMALLEST_SECTION_CM2 = 60
@@ -20,11 +22,14 @@ TOUCHING, CUT_OFF = 0.05, 0.25
 CUT_FACE_CM2 = 25
 """How much of the lungs' surface may lie on the edge of the field of view."""
 THICKEST_MM = 10.0
+POSTURE_MARGIN = 0.05
+JUMP_HU = 80
+"""The most by which two neighbouring slices may differ, on average, beyond what is usual in their series."""
 
 
-def check_lungs(stack: Stack, hu: Floats, lungs: Labels) -> list[str]:
+def check_lungs(volume: Volume, hu: Floats, lungs: Labels) -> list[str]:
     """Refuse a scan that cannot give whole-lung figures, and return warnings about the others."""
-    lung = lungs > 0
+    stack, lung = volume.stack, lungs > 0
     sections = lung.sum((1, 2))
     not_chest = Refusal(Reason.NOT_CHEST, "The CT does not show the chest.")
     not_found = Refusal(Reason.LUNGS_NOT_FOUND, "Two lungs could not be outlined in the CT.")
@@ -44,9 +49,12 @@ def check_lungs(stack: Stack, hu: Floats, lungs: Labels) -> list[str]:
         raise Refusal(Reason.LUNGS_CUT_OFF, "The scan covers only part of the lungs.")
     if any(np.count_nonzero(lungs == side) * VOXEL_ML < SMALLEST_LUNG_ML for side in SIDES.values()):
         raise not_found
-    if np.nonzero(lungs == RIGHT)[2].mean() >= np.nonzero(lungs == LEFT)[2].mean():
+    if sides_swapped(lungs):
         raise not_found
-    warnings = _check_steps(stack, *grid_positions_mm(stack.positions_mm)[[levels.start, levels.stop - 1]])
+    base_mm, apex_mm = grid_positions_mm(stack.positions_mm)[[levels.start, levels.stop - 1]]
+    through = (stack.positions_mm[1:] >= base_mm - STEP_MM) & (stack.positions_mm[:-1] <= apex_mm + STEP_MM)
+    warnings = _check_steps(stack, through)
+    _check_unbroken(volume, through)
     if at_ends > TOUCHING:
         warnings.append("The lungs reach the end of the scan, so a small part is unseen.")
     if code(stack.header, "PatientPosition").endswith(("P", "DR", "DL")):
@@ -62,9 +70,32 @@ def _cut_face_cm2(hu: Floats, lungs: Labels) -> float:
     return float(np.count_nonzero(lungs[:, unseen]) / 2 * PIXEL_MM * STEP_MM / 100)
 
 
-def _check_steps(stack: Stack, base_mm: float, apex_mm: float) -> list[str]:
-    positions, usual_mm = stack.positions_mm, round(stack.step_mm, 1)
-    widest_mm = np.diff(positions)[(positions[1:] >= base_mm) & (positions[:-1] <= apex_mm)].max()
+def check_posture(lungs: Labels) -> None:
+    """A wrong patient position at the console turns the scan over, and right becomes left."""
+    bases, backs = [], []
+    for side in SIDES.values():
+        z, y, x = np.nonzero(lungs == side)
+        lowest, highest = np.percentile(z, [3, 97])
+        base, apex = (np.hypot(x[end].std(), y[end].std()) + 1e-6 for end in (z <= lowest, z >= highest))
+        bases.append(np.log(base / apex))
+        backs.append((np.median(y) - (y.min() + y.max()) / 2) / y.std())
+    # A lung is wider at its base than at its apex, and has more of its volume at the back.
+    if min(np.mean(bases), np.mean(backs)) < -POSTURE_MARGIN:
+        why = "The lungs lie otherwise than the header says, so left and right may be swapped."
+        raise Refusal(Reason.TURNED, f"{why} Check the patient position that was entered at the scanner.")
+
+
+def _check_unbroken(volume: Volume, through: Mask) -> None:
+    """Most codecs cannot tell that a stream is corrupt. Such a slice is far from its neighbours."""
+    steps = np.abs(np.diff(volume.hu[:, ::8, ::8].clip(max=DENSE_HU), axis=0)).mean((1, 2))[through]
+    widths = np.diff(volume.stack.positions_mm)[through] / volume.stack.step_mm
+    if (steps / widths.clip(1)).max() > np.median(steps) + JUMP_HU:
+        raise Refusal(*DAMAGED)
+
+
+def _check_steps(stack: Stack, through: Mask) -> list[str]:
+    """`through` marks the steps that pass through the lungs."""
+    widest_mm, usual_mm = np.diff(stack.positions_mm)[through].max(), round(stack.step_mm, 1)
     if usual_mm > THICKEST_MM:
         raise Refusal(Reason.SLICES_TOO_THICK, f"The slices are over {THICKEST_MM:g} mm apart. Send a thinner series.")
     if widest_mm > max(2.5 * usual_mm, THICK_MM + 1):

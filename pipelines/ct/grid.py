@@ -1,6 +1,6 @@
 """The grid on which every CT is analysed, whatever its pixel size and slice thickness."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,9 +38,15 @@ def grid_positions_mm(positions_mm: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(edges[0] + STEP_MM * (np.arange(max(round((edges[-1] - edges[0]) / STEP_MM), 1)) + 0.5))
 
 
+def plane_shape(shape: Sequence[int], pixel_mm: Sequence[float]) -> tuple[int, int]:
+    """Of the grid, for slices of this shape."""
+    rows, columns = (max(round(n * mm / PIXEL_MM), 1) for n, mm in zip(shape, pixel_mm, strict=True))
+    return rows, columns
+
+
 def to_grid(slices: NDArray[Any], positions_mm: NDArray[np.float64], pixel_mm: tuple[float, float]) -> Floats:
     """Average slices, at rising and possibly uneven positions, onto the grid."""
-    rows, columns = (max(round(n * mm / PIXEL_MM), 1) for n, mm in zip(slices.shape[1:], pixel_mm, strict=True))
+    rows, columns = plane_shape(slices.shape[1:], pixel_mm)
     # A box filter averages true areas, but would only repeat pixels when it enlarges.
     resample = Image.Resampling.BOX if max(pixel_mm) <= PIXEL_MM / 2 else Image.Resampling.BILINEAR
     planes = np.array([Image.fromarray(plane.astype(np.float32)).resize((columns, rows), resample) for plane in slices])

@@ -16,7 +16,7 @@ from chestnode.pipelines.ct.layout import Layout
 from chestnode.pipelines.ct.lesions import segment_lesions
 from chestnode.pipelines.ct.lobes import doubt, segment_lobes
 from chestnode.pipelines.ct.quantities import measure_extent
-from chestnode.pipelines.findings import CtFindings, Estimate, KeyLesion
+from chestnode.pipelines.findings import CtFindings, Estimate, SliceOutline
 from chestnode.pipelines.networks.architectures import RegionClassifier
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.networks.volumetric import LobeNet, VolumeRegressor
@@ -93,11 +93,6 @@ def _estimates(
     return estimates, heat
 
 
-def _key(layout: Layout, lesion: Mask) -> KeyLesion:
-    level = int(lesion.sum((1, 2)).argmax())
-    source = layout.slices[layout.source_level(level)]
-    return KeyLesion(
-        sop_instance_uid=source.sop_instance_uid,
-        frame_number=source.frame_number,
-        outline=layout.orientation.outline(lesion[level]),
-    )
+def _key(layout: Layout, lesion: Mask) -> SliceOutline:
+    scanned = layout.as_scanned(lesion.astype(np.uint8)) > 0
+    return layout.outline(scanned, int(scanned.sum((1, 2)).argmax()))

@@ -20,7 +20,7 @@ from chestnode.pipelines.imaging.instances import Instance, acquired
 from chestnode.pipelines.imaging.timeline import Dated
 from chestnode.pipelines.networks.models import Models
 
-FORMAT = 1
+FORMAT = 2
 _PARTS = ("ct.about", "ct.reading", "ct.header", "ct.hu", "ct.maps")
 
 

@@ -20,6 +20,7 @@ from chestnode.pipelines.networks.recurrent import FilmProgression
 
 EPISODE_GAP = timedelta(30)
 """A longer time without a film starts a new episode."""
+_OTHER_WAY = "The heart is on the other side than on the earlier films, so no comparison could be made."
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,24 +35,40 @@ class Course:
     warnings: Sequence[str] = ()
     withheld: str | None = None
     """Why there is no `progression`."""
+    doubt_of_sides: str | None = None
+    """Why nothing may be reported per side."""
 
 
 def follow(film: Record, earlier: Earlier, models: Models) -> Course:
-    priors, withheld = earlier.priors_of(film)
-    films = [*(prior.under(models) for prior in priors), film]
-    comparer = _Comparer(models)
+    known, withheld = earlier.priors_of(film)
+    known = [prior.under(models) for prior in known]
+    # Against a film that lies the other way round, each lung would be compared with the other.
+    films = [*(prior for prior in known if prior.reversed == film.reversed), film]
+    doubt, left_out = _doubt_of_sides(film, known), len(known) + 1 - len(films)
+    comparer = _Comparer(models, per_side=not doubt)
     curve = comparer.curve(films) if film.acquired else []
-    if not priors:
-        return Course([], curve, withheld=withheld)
+    if len(films) == 1:
+        return Course([], curve, withheld=_OTHER_WAY if left_out else withheld, doubt_of_sides=doubt)
     first = max(index for index, point in enumerate(curve) if point.starts_episode)
     progression = comparer.progression(films[-2], film)
     since_first = comparer.progression(films[first], film) if first < len(films) - 2 else None
-    warnings = earlier.warnings
+    warnings = earlier.warnings + ["Earlier films with the heart on the other side were left out."] * bool(left_out)
     warnings += _technique(progression, view_of(film.header), "the prior")
     warnings += _technique(since_first, view_of(film.header), "the episode's first film") if since_first else []
     warnings += _relapse(curve[first:], [progression, since_first])
     heat = None if progression.verdict == "unchanged" else comparer.heat(films[-2], film)
-    return Course(films[:-1], curve, progression, since_first, heat, warnings)
+    return Course(films[:-1], curve, progression, since_first, heat, warnings, doubt_of_sides=doubt)
+
+
+def _doubt_of_sides(film: Record, priors: Sequence[Record]) -> str | None:
+    """A film is never mirrored on its anatomy alone, which cannot tell dextrocardia from a flipped plate."""
+    if film.reversed:
+        return "The anatomy looks reversed, as in dextrocardia or on a flipped film."
+    if film.turned and film.orientation.mirrors:
+        return "The header says that the film is mirrored, but is wrong about which way is up."
+    if len(priors) > 1 and all(prior.reversed for prior in priors):
+        return "The heart is on the other side than on every earlier film, so this one may be flipped."
+    return None
 
 
 def _technique(progression: Progression, view: str | None, prior: str) -> list[str]:
@@ -75,7 +92,8 @@ def _relapse(episode: Sequence[CourseFilm], comparisons: Iterable[Progression | 
 
 
 class _Comparer:
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: Models, *, per_side: bool) -> None:
+        self._per_side = per_side
         self._severity = models.get("cxr-severity", FilmSeverity)
         self._gru = models.get("cxr-progression", FilmProgression).at()
 
@@ -88,7 +106,10 @@ class _Comparer:
     def progression(self, prior: Record, film: Record) -> Progression:
         change, views = self._change(prior, film), (view_of(prior.header), view_of(film.header))
         percent = height_change_percent(prior.scores.lung_height, film.scores.lung_height)
-        zones = zip(ZONES, prior.scores.zones, change.zones, strict=True)
+        zones = {
+            name: ZoneChange(prior_severity=was, change=by, verdict=zone_verdict(by))
+            for name, was, by in zip(ZONES, prior.scores.zones, change.zones, strict=True)
+        }
         return Progression(
             prior_study_instance_uid=prior.study_uid,
             prior_sop_instance_uid=prior.sop_uid,
@@ -100,9 +121,7 @@ class _Comparer:
             probability_worse=change.probability_worse,
             verdict=change.verdict,
             overridden=change.overridden,
-            zones={
-                name: ZoneChange(prior_severity=was, change=by, verdict=zone_verdict(by)) for name, was, by in zones
-            },
+            zones=zones if self._per_side else None,
             view_changed=views[0] != views[1] if all(views) else None,
             lung_height_change_percent=percent,
             inspiration_changed=is_other_inspiration(percent),

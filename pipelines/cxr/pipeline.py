@@ -5,21 +5,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from chestnode.pipelines.arrays import SIDES, Floats
 from chestnode.pipelines.cxr.canvas import to_canvas
 from chestnode.pipelines.cxr.course import Course, follow
 from chestnode.pipelines.cxr.detection import detect
-from chestnode.pipelines.cxr.gate import check_film, check_lungs, check_view, edge_warnings
+from chestnode.pipelines.cxr.gate import check_lungs, check_unbroken, check_view, edge_warnings, upright_turns
 from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
 from chestnode.pipelines.cxr.record import Record, as_canvas, quantised
 from chestnode.pipelines.cxr.technique import view_of
 from chestnode.pipelines.findings import CxrFindings, FilmLung, Findings, Pneumonia, Zone
 from chestnode.pipelines.imaging.instances import Instance, acquired, code, number, numbers, text
 from chestnode.pipelines.imaging.patients import has_clock
-from chestnode.pipelines.imaging.radiograph import orientation_of, read_radiograph
+from chestnode.pipelines.imaging.radiograph import read_radiograph
 from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_chest, says_other_part
 from chestnode.pipelines.imaging.timeline import Earlier
 from chestnode.pipelines.networks.architectures import FilmPneumonia
@@ -70,31 +69,34 @@ def _order(film: Instance) -> tuple[object, ...]:
 def _admit(film: Instance, models: Models) -> tuple[Record, Floats]:
     if says_other_part(film.header, ["BodyPartExamined"]) and not says_chest(film.header):
         raise Refusal(Reason.NOT_CHEST, "The film's header names another part of the body.")
-    pixels = read_radiograph(film).pixels
-    canvas = as_canvas(quantised(to_canvas(pixels)))
-    check_film(models["cxr-gate"], canvas)
+    radiograph = read_radiograph(film)
+    canvas = as_canvas(quantised(to_canvas(radiograph.pixels)))
+    if quarters := upright_turns(models["cxr-gate"], canvas):
+        radiograph = radiograph.turned(quarters)
+        canvas = as_canvas(quantised(to_canvas(radiograph.pixels)))
     check_view(film.header)
     check_adult(film.header)
     lungs = segment_lungs(models["cxr-lungs"], canvas)
     check_lungs(lungs)
-    return Record.scored(film.header_bytes(), film.header, canvas, lungs, models), pixels
+    check_unbroken(canvas, lungs)
+    return Record.scored(film.header_bytes(), radiograph.orientation, canvas, lungs, models), radiograph.pixels
 
 
 def _report(record: Record, pixels: Floats, film_count: int, models: Models, earlier: Earlier) -> CxrAnalysis:
-    header, lungs = record.header, record.lungs
+    header, lungs, outline = record.header, record.lungs, record.orientation.outline
     warnings = edge_warnings(lungs) + header_warnings(header)
     detection = detect(models.get("cxr-pneumonia", FilmPneumonia), record.canvas, lungs)
     if round(abs(detection.probability - detection.threshold), 2) <= BORDERLINE:
         warnings.append("The probability is close to the threshold, so the verdict could go either way.")
-    course, outline = follow(record, earlier, models), orientation_of(header).outline
-    zones = zip(split_zones(lungs).items(), record.scores.zones, strict=True)
+    course = follow(record, earlier, models)
+    doubt, zones = course.doubt_of_sides, zip(split_zones(lungs).items(), record.scores.zones, strict=True)
     cxr = CxrFindings(
         pneumonia=Pneumonia(
             probability=detection.probability, threshold=detection.threshold, positive=detection.positive
         ),
         severity=record.scores.total,
-        lungs={name: FilmLung(outline=outline(lungs == side)) for name, side in SIDES.items()},
-        zones={name: Zone(severity=severity, outline=outline(zone)) for (name, zone), severity in zones},
+        lungs=None if doubt else {name: FilmLung(outline=outline(lungs == side)) for name, side in SIDES.items()},
+        zones=None if doubt else {name: Zone(severity=score, outline=outline(zone)) for (name, zone), score in zones},
         progression=course.progression,
         since_first=course.since_first,
         course=course.curve,
@@ -102,11 +104,15 @@ def _report(record: Record, pixels: Floats, film_count: int, models: Models, ear
     withheld = {"cxr.progression": course.withheld} if course.withheld else {}
     if not course.since_first:
         withheld["cxr.since_first"] = "The episode has no film before the prior."
+    if doubt:
+        compared = [f"cxr.{key}.zones" for key in ("progression", "since_first") if getattr(cxr, key)]
+        withheld |= dict.fromkeys(["cxr.lungs", "cxr.zones", *compared], doubt)
+        warnings.insert(0, f"{doubt} Nothing is reported per side. Check the side marker.")
     findings = Findings(
         study_instance_uid=record.study_uid,
         status="analysed",
         source_sop_instance_uids=[record.sop_uid],
-        source=_described(header, film_count),
+        source=_described(record, film_count),
         warnings=[*warnings, *course.warnings],
         models=models.versions("cxr"),
         withheld=withheld,
@@ -115,10 +121,15 @@ def _report(record: Record, pixels: Floats, film_count: int, models: Models, ear
     return CxrAnalysis(findings, record, pixels, detection.heat, course)
 
 
-def _described(header: Dataset, film_count: int) -> str:
+def _described(record: Record, film_count: int) -> str:
+    header = record.header
     taken, parts = acquired(header), [f"{view_of(header) or 'Frontal'} film"]
     for name, keyword in (("series", "SeriesNumber"), ("image", "InstanceNumber")):
         parts += [f"{name} {value:.0f}" for value in numbers(header, keyword)]
     if taken and has_clock(taken):
         parts.append(f"taken at {taken:%H:%M}")
+    if record.orientation.mirrors:
+        parts.append("mirrored as its header says")
+    if record.turned:
+        parts.append("turned upright")
     return ", ".join(parts) + (f": the latest complete frontal of {film_count} images" if film_count > 1 else "")

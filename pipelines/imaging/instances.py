@@ -8,33 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
+from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
-from pydicom.pixels import get_decoder, pixel_array
 from pydicom.valuerep import DA, TM
 
+from chestnode.pipelines.imaging import files
+from chestnode.pipelines.imaging.decoding import decode
 from chestnode.pipelines.refusal import Reason, Refusal
-
-TRANSFER_SYNTAXES = (
-    uid.ExplicitVRLittleEndian,
-    uid.ImplicitVRLittleEndian,
-    uid.DeflatedExplicitVRLittleEndian,
-    uid.ExplicitVRBigEndian,
-    uid.RLELossless,
-    uid.JPEGLSLossless,
-    uid.JPEGLosslessSV1,
-    uid.JPEGLossless,
-    uid.JPEG2000Lossless,
-    uid.HTJ2KLossless,
-    uid.HTJ2KLosslessRPCL,
-    uid.JPEGLSNearLossless,
-    uid.JPEG2000,
-    uid.HTJ2K,
-    uid.JPEGBaseline8Bit,
-)
-"""What the installed codecs really decode, lossless first. They claim JPEG Extended too, but fail on its 12 bits."""
 
 MANUFACTURER = "chestnode"
 """Marks our own results, which are never input, even if a PACS changes their modality or UIDs."""
@@ -53,7 +35,7 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
-FILM_MODALITIES = ("CR", "DX")
+FILM_MODALITIES = ("CR", "DX", "RG")
 IMAGE_CLASSES = {
     uid.ComputedRadiographyImageStorage: Kind.FILM,
     uid.DigitalXRayImageStorageForPresentation: Kind.FILM,
@@ -82,7 +64,7 @@ def values(header: Dataset, keyword: str) -> list[Any]:
     """An attribute's values. One that is absent, empty or unparsable has none."""
     try:
         value = header.get(keyword)
-    except ValueError:
+    except (ValueError, BytesLengthException, NotImplementedError):
         return []
     if isinstance(value, MultiValue | list):
         return list(value)
@@ -143,10 +125,18 @@ def acquired(header: Dataset) -> datetime | None:
 class Instance:
     path: Path
     header: Dataset
+    fault: Refusal | None = None
+    """What is wrong with a header that could be read only as far as its patient and study."""
 
     @classmethod
     def read(cls, path: Path) -> "Instance":
-        return cls(path, pydicom.dcmread(path, stop_before_pixels=True))
+        """Raises a Refusal if even the patient and the study cannot be read."""
+        with path.open("rb") as file:
+            try:
+                return cls(path, files.parse(file))
+            except Refusal as refusal:
+                file.seek(0)
+                return cls(path, files.parse(file, files.IDENTITY), Refusal(refusal.reason, refusal.text))
 
     @property
     def uid(self) -> str:
@@ -161,37 +151,17 @@ class Instance:
         return max(int(number(self.header, "NumberOfFrames", 1)), 1)
 
     def header_bytes(self) -> bytes:
-        """The file up to its pixels, which reads as this header again."""
         with self.path.open("rb") as file:
-            pydicom.dcmread(file, stop_before_pixels=True)
-            length = file.tell()
-            file.seek(0)
-            return file.read(length)
+            return files.header_bytes(file, files.IDENTITY if self.fault else files.PIXELS)
 
     def frames(self) -> NDArray[Any]:
-        """Stored values, as (frame, row, column). Grey that was stored as colour is grey again."""
-        area = number(self.header, "Rows", 0) * number(self.header, "Columns", 0)
+        """Stored values, as (frame, row, column)."""
+        if self.fault:
+            raise self.fault
+        area = int(number(self.header, "Rows", 0) * number(self.header, "Columns", 0))
         if area > MAX_PIXELS_PER_FRAME or area * self.frame_count > MAX_VOXELS:
             raise Refusal(Reason.TOO_LARGE, "An image is far larger than any scanner makes.")
         if number(self.header, "BitsAllocated", 0) > 16:
             raise Refusal(Reason.UNDECODABLE, "An image has over 16 bits per pixel, which no film or CT may have.")
-        syntax = uid.UID(text(self.header.file_meta, "TransferSyntaxUID"))
-        if syntax not in TRANSFER_SYNTAXES:
-            raise Refusal(Reason.UNDECODABLE, "An image's compression is not supported. Send it uncompressed.")
-        dataset = pydicom.dcmread(self.path)
-        try:
-            pixels = pixel_array(dataset, decoding_plugin=_plugin(syntax))
-        except MemoryError:
-            raise
-        except Exception as error:  # Each codec fails in its own way.
-            raise Refusal(Reason.UNDECODABLE, "An image's pixels are damaged or incomplete. Send it again.") from error
-        if dataset.SamplesPerPixel > 1:
-            pixels = pixels.mean(-1, dtype=np.float32)
-        return pixels.reshape(-1, dataset.Rows, dataset.Columns)
-
-
-def _plugin(syntax: uid.UID) -> str:
-    """GDCM is pydicom's first choice, but aborts the process on some damaged streams. It gets what only it can do."""
-    plugins = get_decoder(syntax).available_plugins
-    preferred = "pylibjpeg" if syntax in uid.JPEG2000TransferSyntaxes else "pyjpegls", "pydicom", "pillow"
-    return next((plugin for plugin in preferred if plugin in plugins), "")
+        with self.path.open("rb") as file:
+            return decode(files.parse(file, files.END, 3 * area * self.frame_count))

@@ -1,7 +1,7 @@
 """How a stored image is turned for analysis, and the way back."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import contourpy
 import numpy as np
@@ -21,6 +21,24 @@ class Orientation:
     transposed: bool = False
     rows_reversed: bool = False
     columns_reversed: bool = False
+    corner: tuple[int, int] = (0, 0)
+    """The row and column at which `stored_shape` starts, where borders were cut off."""
+
+    @property
+    def mirrors(self) -> bool:
+        return self.transposed ^ self.rows_reversed ^ self.columns_reversed
+
+    def turned(self, quarters: int) -> Self:
+        """With the upright image turned further, anticlockwise."""
+        if not quarters:
+            return self
+        once = replace(
+            self,
+            transposed=not self.transposed,
+            rows_reversed=not self.columns_reversed,
+            columns_reversed=self.rows_reversed,
+        )
+        return once.turned(quarters - 1)
 
     @property
     def aspect(self) -> float:
@@ -40,7 +58,9 @@ class Orientation:
         """The longest border of a mask that covers the upright image at any resolution, in stored pixels."""
         mask = self.stored(upright)
         border = max(borders(mask), key=len)[:-1]
-        points = border[:: -(-len(border) // OUTLINE_POINTS)] * self.stored_shape[::-1]
+        # It starts at the top left, because viewers put a label below and to the right of the first point.
+        border = np.roll(border, -int(border.sum(1).argmin()), 0)
+        points = border[:: -(-len(border) // OUTLINE_POINTS)] * self.stored_shape[::-1] + self.corner[::-1]
         return [(round(column, 1), round(row, 1)) for column, row in points.tolist()]
 
 

@@ -1,6 +1,6 @@
 """A film as a radiologist would hang it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from chestnode.pipelines.arrays import Floats
+from chestnode.pipelines.imaging.field import exposed_field, full_range
 from chestnode.pipelines.imaging.instances import Instance, code, number, numbers, text
 from chestnode.pipelines.imaging.orientation import Orientation
 from chestnode.pipelines.refusal import Reason, Refusal
@@ -16,6 +17,7 @@ Table = NDArray[np.float64]
 
 FEWEST_PIXELS = 200
 FEWEST_GREYS = 16
+_TOO_SMALL = Reason.TOO_SMALL, "The image is too small to judge. Send the film at its full size."
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,30 +26,40 @@ class Radiograph:
     """0 to 1, bone bright, head up, the patient's right on the left."""
     orientation: Orientation
 
+    def turned(self, quarters: int) -> "Radiograph":
+        return Radiograph(np.ascontiguousarray(np.rot90(self.pixels, quarters)), self.orientation.turned(quarters))
+
 
 def read_radiograph(instance: Instance) -> Radiograph:
+    """The exposed field, as the header says to show it."""
     header = instance.header
     raw_class = text(header, "SOPClassUID") == uid.DigitalXRayImageStorageForProcessing
     if raw_class or code(header, "PresentationIntentType") == "FOR PROCESSING":
         raise Refusal(Reason.FOR_PROCESSING, "The film is raw detector data. Send the image meant for presentation.")
     stored = instance.frames()[0]
     if min(stored.shape) < FEWEST_PIXELS:
-        raise Refusal(Reason.TOO_SMALL, "The image is too small to judge. Send the film at its full size.")
-    orientation = orientation_of(header)
-    return Radiograph(np.ascontiguousarray(orientation.upright(_displayed(stored, header))), orientation)
+        raise Refusal(*_TOO_SMALL)
+    shown = _displayed(stored, header)
+    rows, columns = exposed_field(shown)
+    field = shown[rows, columns]
+    if min(field.shape) < FEWEST_PIXELS / 2:
+        raise Refusal(*_TOO_SMALL)
+    orientation = replace(
+        orientation_of(header), stored_shape=(len(field), field.shape[1]), corner=(rows.start, columns.start)
+    )
+    return Radiograph(np.ascontiguousarray(orientation.upright(full_range(field))), orientation)
 
 
 def _displayed(stored: NDArray[Any], header: Dataset) -> Floats:
     """The display pipeline runs on the table of possible values, which is far smaller than the image."""
     lowest = int(stored.min())
     table = _windowed(_rescaled(np.arange(lowest, int(stored.max()) + 1.0), header), header)
+    # The two attributes describe one and the same inversion.
+    if code(header, "PhotometricInterpretation") == "MONOCHROME1" or code(header, "PresentationLUTShape") == "INVERSE":
+        table = -table
     indices = stored.astype(np.int32) - lowest
     if len(np.unique(table[indices[::8, ::8]])) < FEWEST_GREYS:
         raise Refusal(Reason.BLANK, "The image is blank.")
-    table = (table - table.min()) / np.ptp(table)
-    # The two attributes describe one and the same inversion.
-    if code(header, "PhotometricInterpretation") == "MONOCHROME1" or code(header, "PresentationLUTShape") == "INVERSE":
-        table = 1 - table
     return np.asarray(table, np.float32)[indices]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pydicom import Dataset
 
 from chestnode.pipelines.imaging.instances import acquired, code, parse_date, text
+from chestnode.pipelines.imaging.patients import Patient
 from chestnode.pipelines.refusal import Reason, Refusal
 
 ADULT_YEARS = 18
@@ -62,8 +63,19 @@ def check_adult(header: Dataset) -> None:
 
 
 def check_one_patient(headers: list[Dataset]) -> None:
-    if len({text(header, "PatientID") for header in headers}) > 1:
-        raise Refusal(Reason.MIXED_PATIENTS, "The study mixes patient IDs. Send each as a study of its own.")
+    """A detail that one header lacks is no difference. Names count only where the ID tells nobody apart."""
+    patients = set(map(Patient.of, headers))
+    details = {
+        "patient IDs": {patient.id for patient in patients},
+        "issuers of the patient ID": {patient.issuer for patient in patients} - {""},
+        "birth dates": {patient.birth_date for patient in patients} - {""},
+        "sexes": {patient.sex for patient in patients} - {""},
+    }
+    if not all(patient.identified for patient in patients):
+        details["patient names"] = {re.sub(r"\W", "", code(header, "PatientName")) for header in headers} - {""}
+    for name, found in details.items():
+        if len(found) > 1:
+            raise Refusal(Reason.MIXED_PATIENTS, f"The study mixes {name}. Send each patient as a study of their own.")
 
 
 def header_warnings(header: Dataset) -> list[str]:

@@ -19,6 +19,8 @@ THICK_MM = 5.0
 _NOT_ATTENUATION = re.compile(
     r"(?<![A-Z])(LOCALIZER|MIP|MINIP|MAX_IP|MIN_IP|MAXIMUM|MINIMUM|PERFUSION|IODINE)(?![A-Z])"
 )
+_OTHER_UNITS = ("Z_EFF", "ED", "EDW", "MGML", "PCT")
+"""Of the maps that a dual-energy scanner adds."""
 _EXPIRATION = re.compile(r"(?<![A-Z])EXS?P(IR|(?![A-Z]))")
 
 
@@ -96,6 +98,7 @@ def _axial_frames(instance: Instance) -> Iterator[Frame]:
     header = instance.header
     if _NOT_ATTENUATION.search(f"{code(header, 'ImageType')} {code(header, 'SeriesDescription')}"):
         return
+    run = [text(header, keyword) for keyword in ("AcquisitionNumber", "ConvolutionKernel", "SliceThickness")]
     for index in range(max(len(header.get("PerFrameFunctionalGroupsSequence") or ()), 1)):
         cosines = numbers(_macro(header, index, "PlaneOrientationSequence"), "ImageOrientationPatient")
         origin = numbers(_macro(header, index, "PlanePositionSequence"), "ImagePositionPatient")
@@ -105,6 +108,8 @@ def _axial_frames(instance: Instance) -> Iterator[Frame]:
         intercept = numbers(rescale, "RescaleIntercept")
         if (len(cosines), len(origin), len(spacing), len(intercept)) != (6, 3, 2, 1) or min(spacing) <= 0:
             continue
+        if code(rescale, "RescaleType") in _OTHER_UNITS:
+            continue
         frame = Frame(
             instance,
             index,
@@ -113,7 +118,7 @@ def _axial_frames(instance: Instance) -> Iterator[Frame]:
             (spacing[0], spacing[1]),
             number(rescale, "RescaleSlope", 1),
             intercept[0],
-            (text(header, "AcquisitionNumber"), text(content, "StackID"), text(content, "TemporalPositionIndex")),
+            (*run, text(content, "StackID"), text(content, "TemporalPositionIndex")),
         )
         if frame.normal[2] > np.cos(np.radians(STEEPEST_DEGREES)):
             yield frame

@@ -8,10 +8,10 @@ from io import BytesIO
 from itertools import combinations, pairwise
 from typing import ClassVar, TypeVar
 
-import pydicom
 from pydicom import Dataset
 
 from chestnode.pipelines.findings import Moment
+from chestnode.pipelines.imaging.files import parse
 from chestnode.pipelines.imaging.instances import acquired, text
 from chestnode.pipelines.imaging.patients import Patient, has_clock, precedes
 
@@ -32,7 +32,7 @@ class Dated:
 
     @cached_property
     def header(self) -> Dataset:
-        return pydicom.dcmread(BytesIO(self.header_bytes), stop_before_pixels=True)
+        return parse(BytesIO(self.header_bytes))
 
     @cached_property
     def patient(self) -> Patient:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from chestnode.pipelines.arrays import Floats
+from chestnode.pipelines.components import seeded
 from chestnode.pipelines.imaging.instances import MAX_VOXELS, number, numbers
 from chestnode.pipelines.imaging.orientation import Orientation
 from chestnode.pipelines.imaging.stacks import Frame, Stack
@@ -42,13 +44,22 @@ def read_volume(stack: Stack) -> Volume:
             raise Refusal(Reason.UNDECODABLE, "An image has fewer frames than its header lists. Send it again.")
         for level, frame in frames:
             values = stored[frame.index] * np.float32(frame.slope) + np.float32(frame.intercept)
-            # Padding is usually far below air, and clipped. Where it is stored as a large number it must be replaced.
-            for padding in numbers(instance.header, "PixelPaddingValue"):
-                if padding * frame.slope + frame.intercept > METAL_HU:
-                    values[stored[frame.index] == padding] = AIR_HU
+            _clear_padding(values, frame)
             hu[level] = orientation.upright(np.rint(values.clip(AIR_HU, METAL_HU)))
     row_mm, column_mm = first.pixel_mm[::step]
     return Volume(stack, hu, (row_mm, column_mm), orientation)
+
+
+def _clear_padding(hu: Floats, frame: Frame) -> None:
+    """Padding is usually far below air, and clipped. Some scanners store it as a large number, declared or not."""
+    corners = hu[:: len(hu) - 1 or 1, :: hu.shape[1] - 1 or 1]
+    declared = [value * frame.slope + frame.intercept for value in numbers(frame.instance.header, "PixelPaddingValue")]
+    for padding in {*declared, *corners.flat[: int(np.ptp(corners) == 0)]}:
+        if padding > AIR_HU + 100:
+            # Anatomy may have the same value, so only what reaches the edge of the image counts.
+            edge = np.ones(hu.shape, bool)
+            edge[1:-1, 1:-1] = False
+            hu[seeded((hu == padding)[None], edge[None])[0]] = AIR_HU
 
 
 def _orientation(frame: Frame, shape: tuple[int, int]) -> Orientation:

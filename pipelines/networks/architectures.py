@@ -23,14 +23,14 @@ def _as_rgb(grey: Tensor) -> Tensor:
     return grey.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
 
 
-class FilmGate(nn.Module):
-    """Logits of FILM_KINDS."""
+class FilmClassifier(nn.Module):
+    """Logits of a whole film."""
 
-    def __init__(self) -> None:
+    def __init__(self, outputs: int) -> None:
         super().__init__()
         self.backbone = _resnet18_trunk()
         self.context = Conv2dNormActivation(256, 128, stride=2)
-        self.head = nn.Linear(128, len(FILM_KINDS))
+        self.head = nn.Linear(128, outputs)
 
     def forward(self, films: Tensor) -> Tensor:
         logits: Tensor = self.head(self.context(self.backbone(_as_rgb(films))).mean((2, 3)))

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from torch import nn
 
 from chestnode.pipelines.networks.architectures import (
-    FilmGate,
+    FILM_KINDS,
+    FilmClassifier,
     FilmLungs,
     FilmPneumonia,
     FilmSeverity,
@@ -17,7 +18,8 @@ from chestnode.pipelines.networks.volumetric import LobeNet, VolumeRegressor
 from chestnode.weights.registry import REGRESSION
 
 ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
-    "cxr-gate": FilmGate,
+    "cxr-gate": lambda: FilmClassifier(len(FILM_KINDS)),
+    "cxr-sides": lambda: FilmClassifier(1),
     "cxr-lungs": FilmLungs,
     "cxr-pneumonia": FilmPneumonia,
     "cxr-severity": FilmSeverity,

@@ -14,12 +14,14 @@ from chestnode.pipelines.training.recipes.cxr_lungs import CxrLungs
 from chestnode.pipelines.training.recipes.cxr_pneumonia import CxrPneumonia
 from chestnode.pipelines.training.recipes.cxr_progression import CxrProgression
 from chestnode.pipelines.training.recipes.cxr_severity import CxrSeverity
+from chestnode.pipelines.training.recipes.cxr_sides import CxrSides
 
 RECIPES: dict[str, type[Recipe[Any, Any]]] = {
     recipe.name: recipe
     for recipe in (
         CxrLungs,
         CxrGate,
+        CxrSides,
         CxrPneumonia,
         CxrSeverity,
         CxrProgression,

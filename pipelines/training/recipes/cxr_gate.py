@@ -1,7 +1,9 @@
 """Is it a whole, upright, frontal film of an adult's chest?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -11,10 +13,11 @@ from torch.nn import functional as F
 from chestnode.pipelines.arrays import Floats
 from chestnode.pipelines.components import extent
 from chestnode.pipelines.cxr.canvas import SIZE, resized, standardised, to_canvas
-from chestnode.pipelines.cxr.gate import INPUT_SIZE, check_film, check_lungs
+from chestnode.pipelines.cxr.gate import INPUT_SIZE, check_lungs, check_unbroken, upright_turns
 from chestnode.pipelines.cxr.lungs import segment_lungs
+from chestnode.pipelines.imaging.field import exposed_field
 from chestnode.pipelines.imaging.scope import ADULT_YEARS
-from chestnode.pipelines.networks.architectures import FILM_KINDS, FilmGate
+from chestnode.pipelines.networks.architectures import FILM_KINDS, FilmClassifier
 from chestnode.pipelines.refusal import Refusal
 from chestnode.pipelines.training import augment, credits
 from chestnode.pipelines.training.figures import Figure, Observation, auc, measure
@@ -30,7 +33,6 @@ KIND_OF_DETAIL = {
     "non-chest": "not_chest",
     "partial-chest": "cut_off",
 }
-SPOILT_KINDS = ("cut_off", "turned", "negative")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Verdict:
     film: Film
     refused_by_pixels: bool
     spoilt_refused: dict[str, bool]
+    turns: tuple[int | None, ...]
+    """What the gate makes of the film after one, two and three quarter turns: the turns left over, or a refusal."""
 
     @property
     def refused(self) -> bool:
@@ -49,7 +53,7 @@ def _kind(film: Film) -> str:
 
 
 def _spoilt(film: Film, kind: str, generator: np.random.Generator) -> Floats:
-    """A frontal film made into one of SPOILT_KINDS. Cutting takes 25 to 60% off the lungs, and needs their mask."""
+    """A frontal film made turned, negative or cut off. Cutting takes 25 to 60% off the lungs, and needs their mask."""
     if kind == "turned":
         return np.rot90(film.canvas, int(generator.integers(1, 4))).copy()
     if kind == "negative":
@@ -65,9 +69,10 @@ class CxrGate(Recipe[Film, Verdict]):
     name = "cxr-gate"
     steps = 600
     description = Description(
-        purpose="Admits whole, upright, frontal films of an adult's chest, and names what is wrong with the others.",
+        purpose="Admits whole frontal films of adults' chests, turns them upright, and names the faults of others.",
         method="The first three stages of an ImageNet ResNet-18 at 192 px. Cut-off, turned and negative films are made "
-        "from frontal ones. The figures are of the whole gate: this network, the patient's age where it is known, and "
+        "from frontal ones. A film that looks turned is judged again in the three other positions. "
+        "The figures are of the whole gate: this network, the patient's age where it is known, and "
         "the check of the outlines from cxr-lungs, which has seen the training split's outlined films. In the node, "
         "the view and body part tags refuse more; the collection has no such tags. The baseline admits everything.",
         data=credits.FILMS + credits.COVID_FILMS + credits.SMALL_FILM_SETS + credits.FILM_MASKS + credits.OTHER_FILMS,
@@ -85,7 +90,7 @@ class CxrGate(Recipe[Film, Verdict]):
         return _kind(case).replace("cut_off", "not_chest")
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
-        network = FilmGate()
+        network = FilmClassifier(len(FILM_KINDS))
         start_from_imagenet(network.backbone, "resnet18.a1_in1k")
         freeze(network.backbone, up_to="layer2")
         real = {kind: [film for film in train if _kind(film) == kind] for kind in FILM_KINDS}
@@ -122,21 +127,45 @@ class CxrGate(Recipe[Film, Verdict]):
         return network
 
     def observe(self, network: nn.Module, case: Film) -> Verdict:
+        def exposed(canvas: Floats) -> Floats:
+            return to_canvas(np.ascontiguousarray(canvas[exposed_field(canvas)]))
+
+        film = exposed(case.canvas)
+
+        @cache
+        def outlined(quarters: int) -> None:
+            outline(np.rot90(film, quarters).copy())
+
+        def outline(canvas: Floats) -> None:
+            lungs = segment_lungs(self.earlier_stage("cxr-lungs"), canvas)
+            check_lungs(lungs)
+            check_unbroken(canvas, lungs)
+
+        def left_over(quarters: int) -> int | None:
+            with suppress(Refusal):
+                quarters = (quarters + upright_turns(network, np.rot90(film, quarters))) % 4
+                outlined(quarters)
+                return quarters
+            return None
+
         def refuses(canvas: Floats) -> bool:
-            try:
-                check_film(network, canvas)
-                check_lungs(segment_lungs(self.earlier_stage("cxr-lungs"), canvas))
-            except Refusal:
-                return True
-            return False
+            with suppress(Refusal):
+                outline(np.rot90(canvas, upright_turns(network, canvas)).copy())
+                return False
+            return True
 
         generator = np.random.default_rng(list(case.id.encode()))
-        kinds = SPOILT_KINDS if case.has_mask else ()
-        return Verdict(case, refuses(case.canvas), {kind: refuses(_spoilt(case, kind, generator)) for kind in kinds})
+        kinds = ("cut_off", "negative") if case.has_mask else ()
+        spoilt = {kind: refuses(exposed(_spoilt(case, kind, generator))) for kind in kinds}
+        turns = tuple(map(left_over, (1, 2, 3))) if case.has_mask or _kind(case) != "frontal" else ()
+        return Verdict(case, left_over(0) is None, spoilt, turns)
 
     def figures(self, outcomes: Sequence[Verdict]) -> list[Figure]:
         def refused(name: str, among: Sequence[Verdict]) -> Figure:
             return measure(f"Refused: {name}", [(o.film.patient, o.refused) for o in among])
+
+        def turned(name: str, among: Sequence[Verdict], counts: Callable[[int | None], bool]) -> Figure:
+            return measure(name, [(o.film.patient, np.mean([counts(turns) for turns in o.turns])) for o in among])
 
         frontal = [o for o in outcomes if _kind(o.film) == "frontal"]
         others = [o for o in outcomes if _kind(o.film) != "frontal"]
@@ -158,7 +187,10 @@ class CxrGate(Recipe[Film, Verdict]):
                     f"Refused: made {kind.replace('_', ' ')}",
                     [(o.film.patient, o.spoilt_refused[kind]) for o in outlined],
                 )
-                for kind in SPOILT_KINDS
+                for kind in ("cut_off", "negative")
             ),
+            turned("Turned and put upright", outlined, lambda turns: turns == 0),
+            turned("Turned and admitted the wrong way up", outlined, bool),
+            turned("Refused: out of scope and turned, by pixels alone", others, lambda turns: turns is None),
             *(refused(f"in scope, {source}", [o for o in frontal if o.film.source == source]) for source in sources),
         ]
