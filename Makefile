@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TYPECHECK := build/typecheck
 
-.PHONY: demo test lint peers benchmark
+.PHONY: demo test lint peers benchmark faults sandbox
 
 demo: .venv/installed
 	$(BIN)/python -m chestnode.daemon.demo build/demo
@@ -23,6 +23,12 @@ lint: .venv/installed
 benchmark: .venv/installed peers
 	$(BIN)/python -m pip install --quiet --editable ".[dev,benchmark]"
 	$(BIN)/python -m benchmarks.run
+
+faults: .venv/installed peers
+	$(BIN)/python -m benchmarks.faults
+
+sandbox: .venv/installed peers
+	tests/sandbox
 
 peers:
 	@sh tests/install-peers

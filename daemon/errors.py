@@ -7,3 +7,7 @@ class SettingsError(Exception):
 
 class StartError(Exception):
     """The machine is not as the node needs it."""
+
+
+class CommandError(Exception):
+    """A command cannot be carried out on the studies as they are."""

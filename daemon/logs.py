@@ -1,6 +1,7 @@
 """Structured logs on standard error, free of patient identifiers."""
 
 import logging
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -9,8 +10,20 @@ import pydicom.config
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-_QUOTING_LOGGERS = ("pydicom", "pynetdicom", "highdicom", "py.warnings", "openjpeg", "pylibjpeg", "jpeg_ls")
+_QUOTING_LOGGERS = (
+    "pydicom",
+    "pynetdicom",
+    "highdicom",
+    "py.warnings",
+    "openjpeg",
+    "pylibjpeg",
+    "jpeg_ls",
+    "distributed",
+)
 """They quote attribute values in their messages."""
+_RENDER = structlog.processors.LogfmtRenderer(
+    key_order=["timestamp", "level", "event"], drop_missing=True, bool_as_flag=False
+)
 
 
 def describe(error: BaseException) -> str:
@@ -27,6 +40,18 @@ def _without_exception_text(_logger: WrappedLogger, _method: str, event: EventDi
     return event
 
 
+def _to_journal() -> bool:
+    stream = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+
+
+def _for_journal(logger: WrappedLogger, method: str, event: EventDict) -> str:
+    """journald keeps the time itself, and takes the priority from a prefix."""
+    del event["timestamp"]
+    priority = {"debug": 7, "info": 6, "warning": 4}.get(event.pop("level"), 3)
+    return f"<{priority}>{_RENDER(logger, method, event)}"
+
+
 def configure_logs() -> None:
     common: list[Processor] = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("%Y-%m-%dT%H:%M:%SZ")]
     structlog.configure(
@@ -40,7 +65,7 @@ def configure_logs() -> None:
             processors=[
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
                 _without_exception_text,
-                structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"], bool_as_flag=False),
+                _for_journal if _to_journal() else _RENDER,
             ],
         )
     )

@@ -1,122 +1,170 @@
-"""Start-up, scheduling and shutdown of the node."""
+"""Start-up, scheduling, reloading and shutdown of the node."""
 
-import fcntl
-import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from datetime import UTC
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
 
 import structlog
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from chestnode.daemon import VERSION
-from chestnode.daemon.config import Settings
-from chestnode.daemon.dimse.listener import listen
-from chestnode.daemon.errors import StartError
+from chestnode.daemon.config import RELOADED, Settings, load_settings
+from chestnode.daemon.dimse.listener import Listening
+from chestnode.daemon.errors import SettingsError, StartError
 from chestnode.daemon.logs import describe
-from chestnode.daemon.store.arrivals import Arrivals
-from chestnode.daemon.store.history import History
-from chestnode.daemon.store.ledger import Ledger
+from chestnode.daemon.node import Node, open_node
+from chestnode.daemon.store.commitments import Commitments
 from chestnode.daemon.store.outbox import Outbox
-from chestnode.daemon.store.spool import Spool
-from chestnode.daemon.store.studies import Studies
+from chestnode.daemon.store.views import Views
+from chestnode.daemon.supervisor import Supervisor
 from chestnode.daemon.web.app import create_app, serve_in_background
-from chestnode.daemon.work.delivery import deliver
-from chestnode.daemon.work.dispatch import Dispatcher
-from chestnode.daemon.work.intake import Intake
-from chestnode.daemon.work.past import Past
-from chestnode.daemon.work.pool import start_workers
-from chestnode.daemon.work.searches import Searches
+from chestnode.daemon.work import control
+from chestnode.daemon.work.delivery import Courier
+from chestnode.daemon.work.pool import Worker, start_workers
 from chestnode.weights.registry import MODELS, Registry
 
 log = structlog.get_logger()
 
-Sweep = Callable[[], object]
-
 SWEEP_SECONDS = 0.1
+CONFIRM_SECONDS = 2
 PAUSE_AFTER_ERROR_SECONDS = 5
+MOST_SWEEPS = 256
 
 
-def serve(settings: Settings) -> None:
-    """Run until SIGTERM or SIGINT."""
-    stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
-    os.umask(0o077)
+def serve(settings: Settings, path: Path | None) -> None:
+    """Run until SIGTERM or SIGINT. SIGHUP reads `path` again."""
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signals.put(received))
+    supervisor = Supervisor()
     for name in MODELS:
         Registry().read_proven(name)
     with ExitStack() as stack:
-        stack.enter_context(_sole_owner(settings))
-        ledger, spool = Ledger(settings.data_dir), Spool(settings.data_dir)
-        stack.callback(ledger.close)
-        ledger.migrate()
-        spool.prepare()
-        studies, outbox = Studies(ledger), Outbox(ledger)
-        intake = Intake(Arrivals(ledger, settings.listener.quiet_seconds), spool, settings.listener.quiet_seconds)
-        intake.resume()
-        studies.resume(intake.broken_seconds)  # Any association that was open has broken off.
-        for name in outbox.resume(settings.destinations):
-            log.warning("results wait for a peer that no longer has results = true", peer=name)
-
-        workers = start_workers(settings.analysis.workers)
-        history = History(ledger)
-        past = Past(history, spool)
-        searches = Searches(settings, history, past, intake)
-        dispatcher = Dispatcher(settings, studies, spool, past, searches)
-        sweeps: list[Sweep] = [searches.sweep, *(partial(dispatcher.sweep, worker) for worker in workers)]
-        for name, peer in settings.destinations.items():
-            sweeps.append(partial(deliver, outbox, spool, settings.listener.ae_title, name, peer, stopping))
-
-        with _port("web.port", settings.web.port):
-            serve_in_background(create_app(lambda: any(worker.warm for worker in workers)), settings.web.port)
-        with _port("listener.host and listener.port", settings.listener.port):
-            listener = listen(settings, intake)
-        stack.callback(_schedule(sweeps, stopping).shutdown)
-        for worker in workers:
-            stack.callback(worker.close)
-        stack.callback(listener.ae.shutdown)
+        service = _Service(stack.enter_context(open_node(settings, running=True)), stack)
         log.info("listening", version=VERSION, ae_title=settings.listener.ae_title, port=settings.listener.port)
-        stopping.wait()
+        supervisor.tell("READY=1")
+        while True:
+            supervisor.tell("WATCHDOG=1", f"STATUS={service.status()}")
+            service.follow_the_clock()
+            with suppress(Empty):
+                if signals.get(timeout=supervisor.beat_seconds) != signal.SIGHUP:
+                    break
+                supervisor.tell("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+                service.reload(path)
+                supervisor.tell("READY=1")
         log.info("stopping")
+        supervisor.tell("STOPPING=1")
+        service.stop_taking_work()
+        give_up_at = time.monotonic() + settings.analysis.drain_seconds
+        while service.is_busy() and time.monotonic() < give_up_at and signals.empty():
+            supervisor.tell("WATCHDOG=1")
+            time.sleep(SWEEP_SECONDS)
 
 
-def _schedule(sweeps: list[Sweep], stopping: threading.Event) -> BackgroundScheduler:
-    """APScheduler only runs the sweeps. What is due is in the ledger, so a run that it drops loses nothing."""
+class _Service:
+    def __init__(self, node: Node, stack: ExitStack) -> None:
+        settings, self._node = node.live.settings, node
+        self._stopped = threading.Event()
+        self._outbox = Outbox(node.ledger)
+        node.studies.resume(node.intake.broken_seconds)  # Any association that was open has broken off.
+        self._workers = _workers(settings)
+        with _port("web.port", settings.web.port):
+            serve_in_background(create_app(node.live, node.ledger, node.spool, self._ready), settings.web.port)
+        with _port("listener.host, port and tls_port", settings.listener.port):
+            self._listening = Listening(node.live, node.intake, Commitments(node.ledger).answered)
+        stack.enter_context(control.serving(settings.data_dir, node.perform))
 
-    def guarded(sweep: Sweep) -> None:
+        self._scheduler = BackgroundScheduler(executors={"default": ThreadPoolExecutor(MOST_SWEEPS)}, timezone=UTC)
+        self._every(SWEEP_SECONDS, "searches", node.searches.sweep)
+        self._every(node.retention.interval_seconds, "retention", partial(node.retention.sweep, self._stopped.is_set))
+        for number, worker in enumerate(self._workers):
+            self._every(SWEEP_SECONDS, f"worker {number}", partial(node.dispatcher.sweep, worker))
+        self._follow_peers()
+        self._scheduler.start()
+        stack.callback(self._scheduler.shutdown)
+        for worker in self._workers:
+            stack.callback(worker.close)
+        stack.callback(self._listening.abort)
+        stack.callback(self._stopped.set)
+
+    def status(self) -> str:
+        """It takes each of the node's locks in turn, so that the watchdog notices if one is never released."""
+        with self._node.dispatcher.holding(), self._node.intake.holding():
+            counts = Views(self._node.ledger).counts()
+        waiting = ", ".join(f"{counts[state]} {state}" for state in ("receiving", "analysing", "sending", "failed"))
+        return f"Workers ready: {self._ready()}. Studies: {waiting}."
+
+    def follow_the_clock(self) -> None:
+        """APScheduler goes by the time of day, and would stand still for as long as the clock was put back."""
+        for job in self._scheduler.get_jobs():
+            if job.next_run_time > (now := datetime.now(UTC)) + 2 * job.trigger.interval:
+                job.modify(next_run_time=now)
+
+    def reload(self, path: Path | None) -> None:
+        live = self._node.live
         try:
-            sweep()
-        except Exception as error:
-            log.error("a sweep failed and will run again", reason=describe(error))
-            stopping.wait(PAUSE_AFTER_ERROR_SECONDS)
+            new = load_settings(path)
+        except SettingsError as error:
+            log.error("the settings were not reloaded", reason=str(error))
+            return
+        live.settings = live.settings.model_copy(update={key: getattr(new, key) for key in RELOADED})
+        self._follow_peers()
+        if others := [key for key, value in new if value != getattr(live.settings, key)]:
+            log.warning("some changes take a restart", tables=" ".join(others))
+        log.info("reloaded", peers=len(new.peers), routes=len(new.routes))
 
-    scheduler = BackgroundScheduler(executors={"default": ThreadPoolExecutor(len(sweeps))}, timezone=UTC)
-    for sweep in sweeps:
-        scheduler.add_job(guarded, "interval", [sweep], seconds=SWEEP_SECONDS, max_instances=1, coalesce=True)
-    scheduler.start()
-    return scheduler
+    def stop_taking_work(self) -> None:
+        self._node.dispatcher.draining = True
+        self._listening.close()
+
+    def is_busy(self) -> bool:
+        with self._node.dispatcher.holding() as analysing:
+            if analysing or self._listening.has_callers:
+                return True
+        return any(map(self._outbox.due, self._node.live.settings.destinations))
+
+    def _ready(self) -> int:
+        return sum(worker.warm for worker in self._workers)
+
+    def _follow_peers(self) -> None:
+        node = self._node
+        for name in self._outbox.resume(node.live.settings.destinations):
+            log.warning("results wait for a peer that no longer has results = true", peer=name)
+        for name in node.live.settings.destinations:
+            if not self._scheduler.get_job(f"delivery {name}"):
+                courier = Courier(name, node.live, node.ledger, node.spool)
+                self._every(SWEEP_SECONDS, f"delivery {name}", partial(courier.deliver, self._stopped.is_set))
+                self._every(CONFIRM_SECONDS, f"commitment {name}", courier.confirm)
+
+    def _every(self, seconds: float, name: str, sweep: Callable[[], object]) -> None:
+        """APScheduler only runs the sweeps. What is due is in the ledger, so a run that it drops loses nothing."""
+
+        def guarded() -> None:
+            try:
+                sweep()
+            except Exception as error:
+                log.error("a sweep failed and will run again", sweep=name, reason=describe(error))
+                self._stopped.wait(PAUSE_AFTER_ERROR_SECONDS)
+
+        first = {"next_run_time": datetime.now(UTC), "misfire_grace_time": None}
+        self._scheduler.add_job(guarded, "interval", seconds=seconds, id=name, max_instances=1, coalesce=True, **first)
 
 
-@contextmanager
-def _sole_owner(settings: Settings) -> Iterator[None]:
-    folder = settings.data_dir
+def _workers(settings: Settings) -> Sequence[Worker]:
+    if not settings.analysis.scheduler:
+        return start_workers(settings.analysis.workers)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / "lock").open("w")
-    except OSError as error:
-        raise StartError(
-            f"Cannot use {folder}: {error.strerror}. Set data_dir to a folder that you may write."
-        ) from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StartError(f"Another node is using {folder}. Stop it, or set another data_dir.") from None
-        yield
+        from chestnode.daemon.work.cluster import cluster_workers
+    except ModuleNotFoundError:
+        raise SettingsError('analysis.scheduler needs Dask. Run pip install ".[cluster]" in the clone.') from None
+    return cluster_workers(settings)
 
 
 @contextmanager

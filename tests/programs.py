@@ -3,13 +3,18 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from chestnode.daemon.demo.harness import LOOPBACK, is_listening, start_node, wait_for
+from chestnode.daemon.store.events import Events
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
 from tests import needs, samples
@@ -32,9 +37,21 @@ def run(name, *arguments, check=True, env=NO_DELAY):
     return done
 
 
-def chestnode(*arguments):
+@contextmanager
+def background(name, *arguments):
+    """A server whose last argument is its port."""
+    command = [needs.program(name), *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=NO_DELAY) as process:
+        try:
+            wait_for(lambda: is_listening(arguments[-1]), name)
+            yield
+        finally:
+            process.kill()
+
+
+def chestnode(*arguments, typed=None):
     command = [sys.executable, "-m", "chestnode.daemon.cli", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, input=typed)
 
 
 def http(port, path, body=None, method=None):
@@ -47,11 +64,12 @@ def http(port, path, body=None, method=None):
 class Node:
     """Its one peer is called ORTHANC, whichever program plays it."""
 
-    def __init__(self, folder, *, peer=True, quiet_seconds=0.3, extra="", peer_extra=""):
+    def __init__(self, folder, *, peer=True, quiet_seconds=0.3, extra="", peer_extra="", listener="", storage=""):
         self.port, self.web_port, self.peer_port = free_port(), free_port(), free_port()
         self.config, self.log, self.data_dir = folder / "node.toml", folder / "node.log", folder / "data"
         self.config.write_text(
             f'data_dir = "data"\n{extra}\n[listener]\nport = {self.port}\nquiet_seconds = {quiet_seconds}\n'
+            f"{listener}\n[storage]\n{storage or 'least_free_gb = 0'}\n"
             f"[web]\nport = {self.web_port}\n"
             + peer
             * f"[peers.pacs]\nport = {self.peer_port}\nresults = true\n{peer_extra}\n"
@@ -80,6 +98,26 @@ class Node:
 
     def wait_until_ready(self):
         wait_for(lambda: self.health() == 200, "/healthz")
+
+    def command(self, *arguments, status=0, typed=None):
+        done = chestnode(*arguments, "--config", self.config, typed=typed)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def reload(self, text):
+        """With this added to the settings."""
+        count = self.log.read_text().count("reloaded")
+        self.config.write_text(self.config.read_text() + text)
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: self.log.read_text().count("reloaded") > count, "the reload")
+
+    def metrics(self):
+        """By name and label values."""
+        families = text_string_to_metric_families(http(self.web_port, "/metrics").decode())
+        return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+    def audit(self):
+        return list(Events(self.ledger).since(None))
 
     def workers(self):
         found = run("pgrep", "--parent", self.process.pid, "--full", "spawn_main", check=False)
@@ -117,7 +155,7 @@ class Node:
 
 
 class Orthanc:
-    def __init__(self, folder, port, node_port=None, *, forward_everything=False, dicomweb=False):
+    def __init__(self, folder, port, node_port=None, *, forward_everything=False, dicomweb=False, **more):
         self.port, self.http_port, self.folder = port, free_port(), folder
         folder.mkdir(exist_ok=True)
         settings = {
@@ -131,7 +169,7 @@ class Orthanc:
             settings |= {"LuaScripts": [str(needs.ROOT / "conf" / "orthanc-forward.lua")], "StableAge": 1}
         if dicomweb:
             settings["Plugins"] = [str(DICOMWEB if DICOMWEB.exists() else needs.missing("Orthanc's DICOMweb plugin"))]
-        (folder / "orthanc.json").write_text(json.dumps(settings))
+        (folder / "orthanc.json").write_text(json.dumps(settings | more))
 
     def __enter__(self):
         with (self.folder / "log").open("ab") as log:

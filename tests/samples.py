@@ -100,7 +100,8 @@ def enhanced(series):
         ),
     )
     own = [macro(PlanePositionSequence=macro(ImagePositionPatient=image.ImagePositionPatient))[0] for image in series]
-    first.set_pixel_data(np.stack([image.pixel_array for image in series]), "MONOCHROME2", first.BitsStored)
+    bits = max(image.BitsStored for image in series)
+    first.set_pixel_data(np.stack([image.pixel_array for image in series]), "MONOCHROME2", bits)
     moved = ("ImageOrientationPatient", "ImagePositionPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept")
     return edited(
         first,

@@ -12,6 +12,7 @@ from tests import samples
 from tests.field_reports import reported
 from tests.programs import Node, Orthanc, free_port
 from tests.test_results import validate
+from tests.variants import identity
 
 CAPTURE = uid.SecondaryCaptureImageStorage
 
@@ -138,3 +139,39 @@ def test_each_peer_gets_the_kinds_and_the_class_that_it_is_set_to(tmp_path):
     assert samples.parsed(report).SOPClassUID == uid.Comprehensive3DSRStorage
     (tmp_path / "sr.dcm").write_bytes(report)
     validate([tmp_path / "sr.dcm"])
+
+
+@reported("H5")
+@pytest.mark.filterwarnings("ignore")
+def test_identity_arrives_byte_for_byte_at_an_archive_that_takes_only_implicit_vr(node):
+    film = samples.film(**identity("ISO_IR 13", 7))
+    with fussy_archive(node.peer_port, lambda event: event.context.transfer_syntax != uid.ImplicitVRLittleEndian) as (
+        stored,
+        _,
+    ):
+        node.store(film)
+        node.findings(film)
+    for keyword, sent in list(identity("ISO_IR 13", 7).items())[1:]:
+        assert {result.get_item(keyword).value.strip() for result in stored} == {sent}
+
+
+@pytest.mark.parametrize(
+    ("status", "problem"), [(0xB000, None), (0x0111, None), (0x0118, "accept"), (0xA900, "accept")]
+)
+def test_what_a_status_means(node, status, problem):
+    study_uid = uid.generate_uid()
+    with fussy_archive(node.peer_port, lambda event: status * (event.dataset.Modality == "SR")):
+        revise(node, study_uid, 1)
+    assert problem in node.study(study_uid)["problem"] if problem else node.study(study_uid)["problem"] is None
+
+
+def test_a_capture_that_the_archive_has_no_room_for_waits_behind_the_sr(node):
+    roomy, film = threading.Event(), samples.film()
+    with fussy_archive(node.peer_port, lambda e: 0xA700 * (e.dataset.Modality == "OT" and not roomy.is_set())) as (
+        stored,
+        _,
+    ):
+        node.store(film)
+        assert wait_for(lambda: stored, "the SR")[0].Modality == "SR"
+        roomy.set()
+        assert node.reaches(film.StudyInstanceUID, "delivered")["problem"] is None

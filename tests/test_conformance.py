@@ -9,9 +9,10 @@ from pydicom.sr.coding import Code
 from chestnode.daemon.config import Listener, Peer
 from chestnode.daemon.demo.harness import RESULT_CLASSES
 from chestnode.daemon.dimse import archive, entity, listener
+from chestnode.daemon.dimse.commitment import COMMITMENT
 from chestnode.daemon.reports import codes
-from chestnode.daemon.reports.header import read_identity
-from chestnode.daemon.reports.sr_classes import SR_CLASSES
+from chestnode.daemon.reports.identity import read_identity
+from chestnode.daemon.reports.outgoing import SR_CLASSES
 from chestnode.pipelines.ct.pipeline import STACKS_TRIED
 from chestnode.pipelines.imaging import decoding, files, instances, volume
 from tests import needs, samples, test_same_answer
@@ -34,12 +35,15 @@ def quoted(heading):
 
 
 def test_the_entity():
-    ours = entity.application_entity(Listener().ae_title)
+    ours = entity.application_entity(Listener())
     assert column(1, "Application entity") == [
         ours.implementation_class_uid,
         ours.ae_title,
         str(Listener().port),
-        *(f"{n:,}" for n in (listener.ASSOCIATIONS, ours.maximum_pdu_size, ours.network_timeout, archive.MOST_MATCHES)),
+        *(
+            f"{n:,}"
+            for n in (Listener().max_associations, ours.maximum_pdu_size, ours.network_timeout, archive.MOST_MATCHES)
+        ),
     ]
 
 
@@ -48,13 +52,21 @@ def test_what_is_received():
     assert kinds == instances.IMAGE_CLASSES | {uid.SecondaryCaptureImageStorage: "film"}
     assert re.findall(r"\b[A-Z]{2}\b", table("Classes received")[-1][2]) == list(instances.FILM_MODALITIES)
     assert column(1, "Transfer syntaxes received") == list(decoding.TRANSFER_SYNTAXES)
-    statuses = listener.SUCCESS, listener.OUT_OF_RESOURCES, listener.CANNOT_UNDERSTAND
+    statuses = listener.SUCCESS, listener.OUT_OF_RESOURCES, listener.CANNOT_UNDERSTAND, listener.TOO_LARGE
     assert column(0, "Statuses returned") == [f"{status:04X}" for status in statuses]
 
 
 def test_what_is_used():
     used, reports = column(1, "Classes used"), [SR_CLASSES[name] for name in Peer().sr_classes]
-    assert set(used) == {entity.VERIFICATION, *RESULT_CLASSES, *reports, archive.FIND, archive.GET, archive.MOVE}
+    assert set(used) == {
+        entity.VERIFICATION,
+        *RESULT_CLASSES,
+        *reports,
+        archive.FIND,
+        archive.GET,
+        archive.MOVE,
+        COMMITMENT,
+    }
     assert [sop_class for sop_class in used if sop_class in reports] == reports
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from chestnode.daemon.reports.header import read_identity
+from chestnode.daemon.reports.identity import read_identity
 from chestnode.daemon.reports.results import result_files
 from chestnode.daemon.work.job import released_models
 from chestnode.pipelines.analysis import analyse

@@ -7,7 +7,7 @@ from pydicom import uid
 
 from chestnode.pipelines.imaging.folders import files_under, find_studies
 from chestnode.pipelines.imaging.instances import Instance
-from tests import programs, samples
+from tests import encodings, programs, samples
 from tests.test_refusals import nested
 
 
@@ -54,10 +54,10 @@ def test_links_are_followed_once_and_a_broken_one_is_named(tmp_path):
     assert (list(result.studies), list(result.damaged)) == ([film.StudyInstanceUID], [folder / "broken"])
 
 
-def test_of_two_copies_the_whole_one_counts_and_another_patients_is_not_hidden(tmp_path):
+def test_of_two_copies_the_whole_one_counts_and_another_patients_is_not_hidden(tmp_path, tmp_path_factory):
     film = samples.film()
-    (whole,) = samples.save(tmp_path, film)
-    (tmp_path / "0.part").write_bytes(whole.read_bytes()[:9000])
+    (tmp_path / "0.part").write_bytes(samples.save(tmp_path_factory.mktemp("plain"), film)[0].read_bytes()[:400_000])
+    (whole,) = encodings.save(tmp_path, uid.JPEGLSLossless, film)
     assert found(tmp_path).studies[film.StudyInstanceUID].paths == [whole]
     samples.save(tmp_path, samples.edited(film, PatientID="OTHER"))
     assert len(found(tmp_path).studies[film.StudyInstanceUID].paths) == 2

@@ -8,7 +8,8 @@ from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chestnode.daemon.config import Peer
+from chestnode.daemon.config import Peer, Settings
+from chestnode.daemon.reports.names import Citation
 from chestnode.daemon.store import schema
 from chestnode.daemon.store.arrivals import Arrivals, Image
 from chestnode.daemon.store.history import History, Memory
@@ -16,8 +17,10 @@ from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
 from chestnode.daemon.store.outbox import REFUSALS, Outbox
 from chestnode.daemon.store.spool import Spool
+from chestnode.daemon.store.steering import Steering
 from chestnode.daemon.store.studies import Outcome, Studies
 from chestnode.daemon.work.intake import Intake
+from chestnode.daemon.work.routing import way_of
 from chestnode.pipelines.findings import Findings
 from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.imaging.patients import Patient
@@ -26,6 +29,7 @@ from tests.field_reports import reported
 
 FINDINGS = Findings(study_instance_uid="1.2", status="analysed")
 PATIENT = Patient("A17", "", "", "")
+STORED = Citation("1.1", "1.2", "1.3")
 PEERS = {"pacs": Peer()}
 FILES = ["sc-01.dcm", "sr.dcm"]
 
@@ -87,7 +91,7 @@ def test_the_wait_for_an_absent_peer_doubles_and_never_ends(books, monkeypatch):
 
 def test_turning_a_kind_off_drops_what_waits(books):
     books.analyse()
-    books.outbox.sent(books.due()[0])
+    books.outbox.sent(books.due()[0], STORED)
     books.outbox.resume({"pacs": Peer(send_sr=False)})
     assert (books["state"], books["problem"], books.due()) == ("delivered", None, [])
 
@@ -95,7 +99,7 @@ def test_turning_a_kind_off_drops_what_waits(books):
 @reported("N2")
 def test_a_refused_summary_fails_the_study_and_a_resend_queues_only_that(books):
     books.analyse(["sc-01.dcm", "sc-02.dcm"])
-    books.outbox.sent(books.due()[1])
+    books.outbox.sent(books.due()[1], STORED)
     for _ in range(REFUSALS):
         books.outbox.declined(*books.due(), "Error.", final=False)
     assert books["state"] == "failed"
@@ -117,7 +121,7 @@ def test_whatever_the_order_of_events_each_result_is_sent_once(tmp_path_factory,
         elif event == "restart":
             claim, _ = None, books.studies.resume(0)
         elif event == "send" and (due := books.due()):
-            books.outbox.sent(due[0])
+            books.outbox.sent(due[0], STORED)
             sent.append((due[0].revision, due[0].file))
     assert (books["state"], sent) == ("delivered", [(1, file) for file in FILES])
 
@@ -147,7 +151,7 @@ def test_a_withdrawn_result_is_queued_again_if_the_new_analysis_says_the_same(bo
     for digest, patient in (("b", replace(PATIENT, id="B4")), ("a", PATIENT)):
         Arrivals(books.ledger, 0).add(Image("1.2", "1.2.3", digest, "CR", patient, Kind.FILM, None), 0)
     books.outbox.declined(parcel, "Error.", final=False)
-    assert (books.outbox.is_pending(parcel), books.due()) == (False, [])
+    assert (books.outbox.is_wanted(parcel), books.due()) == (False, [])
     books.finish(books.studies.claim())
     assert [(parcel.revision, parcel.file) for parcel in books.due()] == [(1, file) for file in FILES]
 
@@ -212,7 +216,7 @@ def test_a_purged_ct_of_an_older_ledger_joins_the_history_when_it_is_fetched_aga
 
 def test_a_fetched_correction_holds_although_a_dose_report_comes_first(books, tmp_path):
     (spool := Spool(tmp_path)).prepare()
-    intake, (image, *_) = Intake(Arrivals(books.ledger, 0), spool, 0), samples.ct()
+    intake, (image, *_) = Intake(Arrivals(books.ledger, 0), spool, Settings(storage={"least_free_gb": 0})), samples.ct()
     intake.receive("sender", image, b"first")
     intake.released("sender")
     with intake.fetching(image.StudyInstanceUID):
@@ -224,3 +228,64 @@ def test_a_fetched_correction_holds_although_a_dose_report_comes_first(books, tm
         )
         intake.receive("archive", samples.edited(image, PatientID="B4"), b"second", fetched=True)
     assert History(books.ledger).study(image.StudyInstanceUID).patient.id == "B4"
+
+
+def test_a_revision_waits_for_the_one_before_and_cites_what_the_peer_stored(books):
+    books.analyse()
+    books.outbox.sent(books.due()[1], STORED)
+    books.outbox.postpone("pacs", "Away.", *books.due())
+    for revision in (2, 3):
+        books.add(str(revision))
+        books.studies.finish(books.studies.claim(), Outcome(FINDINGS, str(revision), FILES), PEERS)
+    assert books.outbox.due("pacs") == []
+    for revision in (1, 2):
+        for parcel in books.due():
+            assert parcel.revision == revision
+            books.outbox.declined(parcel, "No.", final=True)
+    assert books.outbox.predecessor(books.due()[1]) == STORED
+
+
+def test_a_peer_that_cannot_be_told_of_a_retraction_fails_the_study(books):
+    peers = {"pacs": Peer(send_captures=False)}
+    books.add()
+    books.studies.finish(books.studies.claim(), Outcome(FINDINGS, "numbers", FILES), peers)
+    books.outbox.sent(*books.outbox.due("pacs"), STORED)
+    books.add("b")
+    books.studies.finish(books.studies.claim(), Outcome(FINDINGS, "not analysed", FILES[:1]), peers)
+    assert (books["state"], "was not told" in books["problem"]) == ("failed", True)
+
+
+def test_a_film_overtakes_every_waiting_ct(books):
+    arrivals = Arrivals(books.ledger, 0)
+    for number, kind in enumerate([Kind.CT, Kind.CT, Kind.FILM, Kind.CT, Kind.FILM]):
+        arrivals.add(Image(f"9.{number}", f"8.{number}", "a", "", PATIENT, kind, None), 0)
+    assert [books.studies.claim().uid for _ in range(5)] == ["9.2", "9.4", "9.0", "9.1", "9.3"]
+
+
+def test_merges_are_undone_one_by_one_and_do_not_join_a_later_stranger(books):
+    def add(study_uid, patient_id, born="1950-01-01"):
+        taken = datetime(2024, 3, int(study_uid))
+        arrivals.add(
+            Image(study_uid, f"9.{study_uid}", "a", "CR", Patient(patient_id, "", born, ""), Kind.FILM, taken), 0
+        )
+
+    def priors(study_uid):
+        return sorted(prior.uid for prior in history.merged_before(history.study(study_uid)))
+
+    arrivals, history, steering = Arrivals(books.ledger, 0), History(books.ledger), Steering(books.ledger, "test")
+    for study_uid, patient_id in ("1", "A1"), ("2", "B1"), ("3", "C1"):
+        add(study_uid, patient_id)
+    steering.merge(("A1", None), ("B1", None), force=False)
+    steering.merge(("B1", None), ("C1", None), force=False)
+    add("4", "C1", born="1999-01-01")
+    assert (priors("3"), priors("4")) == (["1", "2"], [])
+    steering.unmerge("B1", None)
+    assert (priors("3"), priors("2")) == ([], ["1"])
+
+
+def test_a_peer_that_has_results_gets_their_correction_whatever_the_routes_say(books):
+    books.add()
+    settings = Settings(peers={"pacs": Peer(results=True), "other": Peer(results=True)}, routes=[{"pipelines": []}])
+    study = History(books.ledger).study("1.2")
+    way = way_of(study, settings, ["pacs"])
+    assert (way_of(study, settings).kinds, way.kinds, list(way.destinations)) == (set(), {Kind.FILM}, ["pacs"])

@@ -12,6 +12,7 @@ from pydicom import uid
 from pynetdicom import AE, build_context
 
 from chestnode.daemon.demo.harness import LOOPBACK, receiver, wait_for
+from chestnode.daemon.store.studies import ATTEMPTS
 from tests import programs, samples
 from tests.field_reports import reported
 from tests.programs import Node
@@ -162,7 +163,7 @@ def test_a_workers_crash_fails_that_study_alone(node, pacs):
     doomed, film = samples.ct(), samples.film()
     study = doomed[0].StudyInstanceUID
     node.store(*doomed)
-    for crashes in (1, 2):
+    for crashes in range(1, ATTEMPTS + 1):
         node.reaches(study, "analysing")
         os.kill(*node.workers(), signal.SIGKILL)
         wait_for(lambda crashes=crashes: node.log.read_text().count("worker died") == crashes, "the crash")

@@ -9,7 +9,7 @@ import pytest
 from pydicom import Dataset
 from pynetdicom import build_context
 
-from chestnode.daemon.config import Peer
+from chestnode.daemon.config import Peer, Settings
 from chestnode.daemon.dimse.archive import FIND, open_archive
 from chestnode.daemon.dimse.association import associate
 from tests.field_reports import reported
@@ -96,7 +96,7 @@ def test_no_match_is_lost_when_pynetdicoms_reactor_wakes_during_a_query(monkeypa
     query = edited(Dataset(), QueryRetrieveLevel="STUDY", StudyInstanceUID="")
     with (
         scripted_archive(peer.port, films, None, monkeypatch),
-        associate("US", peer, [build_context(FIND)]) as association,
+        associate(Settings(), peer, [build_context(FIND)]) as association,
     ):
         association.dimse_timeout = 3
         responses = association.send_c_find(query, FIND)
@@ -108,5 +108,5 @@ def test_no_match_is_lost_when_pynetdicoms_reactor_wakes_during_a_query(monkeypa
 @reported("N5")
 def test_no_more_contexts_are_proposed_than_dicom_allows(tmp_path):
     peer = Peer(port=free_port())
-    with Orthanc(tmp_path, peer.port), open_archive("CHESTNODE", peer, lambda _: 0) as archive:
+    with Orthanc(tmp_path, peer.port), open_archive(Settings(), peer) as archive:
         assert (archive.gets, archive.finds) == (True, True)

@@ -3,7 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_file_meta_info
+from pydicom.tag import Tag
 
 from chestnode.pipelines.imaging.decoding import TRANSFER_SYNTAXES
 from chestnode.pipelines.imaging.instances import Instance, Kind, acquired, kind_of
@@ -41,9 +43,54 @@ def test_polarity_depth_and_sign_do_not_matter(tmp_path, bits, inverted, inverse
     assert np.abs(read(tmp_path, film).pixels - read(tmp_path, samples.film()).pixels).max() < 0.01
 
 
-def test_the_window_is_applied(tmp_path):
-    pixels = read(tmp_path, samples.film(WindowCenter=[2000, 5], WindowWidth=[1000, 5])).pixels
-    assert np.abs(pixels - ((samples.chest_pixels() - 1500.0) / 1000).clip(0, 1)).max() < 0.01
+def test_a_window_is_applied_unless_it_hides_part_of_the_chest(tmp_path):
+    stored = samples.chest_pixels()
+    top = int(np.percentile(stored[122:366, 115:345], 98))
+    mild = read(tmp_path, samples.film(WindowCenter=[top / 2, 5], WindowWidth=[top, 5])).pixels
+    assert (np.abs(mild - (stored / top).clip(0, 1)).max() < 0.01, np.mean(mild == 1) > 0.02) == (True, True)
+    for centre, width in ((2048, 2048), (128, 256)):
+        harsh = samples.film(WindowCenter=centre, WindowWidth=width)
+        assert np.array_equal(read(tmp_path, harsh).pixels, read(tmp_path, samples.film()).pixels)
+
+
+def with_an_overlay_bit(pixels):
+    return pixels | (np.indices(pixels.shape)[1] % 40 == 0).astype(np.uint16) << 14
+
+
+def negative_table():
+    lut = Dataset()
+    lut.add_new("LUTDescriptor", "US", [4096, 65536 - 1024, 16])
+    lut.add_new("LUTData", "OW", np.arange(4096, dtype="<u2").tobytes())
+    return [lut]
+
+
+SHUTTER = {"ShutterUpperHorizontalEdge": 61, "ShutterLowerHorizontalEdge": 548, "ShutterShape": "RECTANGULAR"}
+SHUTTER |= {"ShutterLeftVerticalEdge": 61, "ShutterRightVerticalEdge": 520}
+ODD_HEADERS = {
+    "values above Bits Stored": (lambda pixels: pixels + 600, {"BitsStored": 12, "HighBit": 11}),
+    "bits at the top of the word": (lambda pixels: pixels << 4, {"BitsStored": 12, "HighBit": 15}),
+    "an overlay in an unused bit": (with_an_overlay_bit, {"BitsStored": 12, "HighBit": 11}),
+    "no Bits Stored or Samples per Pixel": (np.copy, {"BitsStored": None, "SamplesPerPixel": None}),
+    "a table from below zero": (np.copy, {"RescaleIntercept": -1024, "VOILUTSequence": negative_table()}),
+    "a shutter": (lambda pixels: np.pad(pixels, 60, "reflect"), SHUTTER),
+}
+
+
+@pytest.mark.parametrize("oddity", ODD_HEADERS)
+def test_an_odd_header_gives_the_plain_film(tmp_path, oddity):
+    stored, attributes = ODD_HEADERS[oddity]
+    film = samples.film(stored(samples.chest_pixels()), bits=16, **attributes)
+    assert np.abs(read(tmp_path, film).pixels - read(tmp_path, samples.film()).pixels).max() < 1e-5
+
+
+def test_a_sequence_that_is_none_or_is_damaged_and_not_needed_is_passed_over(analysed):
+    film = samples.film()
+    film.add_new("IssuerOfPatientIDQualifiersSequence", "LO", "SITE")
+    film.add_new("VOILUTSequence", "OB", b"\0\0")
+    tag = Tag("RequestAttributesSequence")
+    film[tag] = RawDataElement(tag, "SQ", 6, b"\xfe\xff\0\xe0\1\2", 0, False, True)
+    film.set_original_encoding(False, True, film._character_set)
+    assert analysed(film).findings.status == "analysed"
 
 
 @pytest.mark.parametrize(("orientation", "store"), HANGINGS.items())

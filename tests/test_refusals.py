@@ -161,6 +161,7 @@ def test_a_deflated_file_is_inflated_no_further_than_its_header_warrants(tmp_pat
         ({}, {"PatientSex": "M"}, True),
         ({"IssuerOfPatientID": "NORTH"}, {"IssuerOfPatientID": "SOUTH"}, True),
         ({"PatientID": ""}, {"PatientID": "", "PatientName": "Other^Person"}, True),
+        ({"PatientBirthDate": ""}, {"PatientBirthDate": "", "PatientName": "Other^Person"}, True),
         ({}, {"IssuerOfPatientID": "SOUTH", "PatientBirthDate": "", "PatientName": "TESTNAME^G"}, False),
     ],
     ids=str,

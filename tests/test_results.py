@@ -164,6 +164,25 @@ def test_absent_and_illegal_values_become_empty(analysed):
         assert [result.PatientSex, result.PatientBirthDate, result.PatientName, result.StudyTime] == [""] * 4
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_illegal_optional_values_do_not_make_a_result_invalid(analysed, tmp_path):
+    film = samples.film(SpecificCharacterSet="UTF-8", QualityControlSubject="no")
+    film.add_new("PatientWeight", "LO", "70,5")
+    capture = written(tmp_path, analysed(film))[0]
+    validate([capture])
+    assert pydicom.dcmread(capture).SpecificCharacterSet == "ISO_IR 192"
+
+
+def test_the_fingerprint_follows_usable_images_and_not_their_encoding(analysed):
+    issuer = [samples.edited(pydicom.Dataset(), LocalNamespaceEntityID="RIS")]
+    film = samples.film(IssuerOfAccessionNumberSequence=issuer, PatientID="PHANTOM")
+    first = analysed(film).fingerprint
+    film["IssuerOfAccessionNumberSequence"].is_undefined_length = True
+    late = samples.ct(StudyInstanceUID=film.StudyInstanceUID)[0]
+    assert analysed(film, late).fingerprint != first
+    assert analysed(film, samples.edited(late, ImageOrientationPatient=[1, 0, 0, 0, 0, -1])).fingerprint == first
+
+
 @pytest.mark.filterwarnings("ignore:Failed to")
 @pytest.mark.parametrize(
     ("character_set", "name"),

@@ -62,10 +62,10 @@ def alive(pid):
     return run("ps", "-o", "state=", pid, check=False).stdout.strip() not in ("", "Z")
 
 
-def test_sigterm_during_an_analysis_is_clean_and_with_no_peers_results_stay_on_disk(tmp_path):
+def test_a_stop_that_cannot_wait_for_an_analysis_is_clean_and_with_no_peers_results_stay_on_disk(tmp_path):
     series = samples.ct()
     study = series[0].StudyInstanceUID
-    with Node(tmp_path, peer=False) as node:
+    with Node(tmp_path, peer=False, extra="analysis.drain_seconds = 0") as node:
         node.send(samples.save(tmp_path / "in", *series))
         node.reaches(study, "analysing")
         node.process.terminate()

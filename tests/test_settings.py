@@ -3,16 +3,18 @@ import tomllib
 
 import pytest
 
-from chestnode.daemon.config import Peer, Settings, load_settings
+from chestnode.daemon.config import Peer, Route, Settings, load_settings
 from chestnode.daemon.dimse.access import may_connect
 from chestnode.daemon.errors import SettingsError
-from tests import needs, programs
+from tests import needs
 
 
 def test_the_commented_file_shows_every_key_with_its_default():
     text = (needs.ROOT / "conf" / "chestnode.toml").read_text()
     with_peer = re.sub(r"(?m)^# (?=\[peers|\w+ = )", "", text)
-    assert tomllib.loads(with_peer) == Settings(peers={"pacs": Peer()}).model_dump(mode="json")
+    assert tomllib.loads(with_peer) | {"routes": []} == Settings(peers={"pacs": Peer()}).model_dump(mode="json")
+    (route,) = tomllib.loads("\n".join(re.findall(r"(?m)^#   (.*)", text)))["routes"]
+    assert Route(**route).model_fields_set == set(Route.model_fields)
 
 
 @pytest.mark.parametrize(
@@ -23,11 +25,16 @@ def test_the_commented_file_shows_every_key_with_its_default():
         ("[peers.pacs]\nresult = true", "Did you mean peers.pacs.results?"),
         ("[peers.pacs]\nAE_Title = 'X'", "Did you mean peers.pacs.ae_title?"),
         ("[web]\ndata_dir = 'x'", "wrong [table]: did you mean data_dir?"),
-        ("[web]\ncolour = 1", "The keys here are port."),
+        ("[web]\ncolour = 1", "The keys here are port, login"),
         ("[web]\nport = 70000", "web.port = 70000: Input should be less than or equal to 65535"),
         ("[listener]\nae_title = 'A_TITLE_THAT_IS_TOO_LONG'", "1 to 16 ASCII characters"),
         ("[peers.pacs]\nhost = 'pacs:104'", "the port has its own key"),
         ("[peers]\nhost = 'pacs'", "such as [peers.pacs]"),
+        ("[[routes]]\nmodalty = 'CT'", "routes.1.modalty is not a setting. Did you mean routes.1.modality?"),
+        ("[[routes]]\ndestinations = 'pax'", "route 1 names pax, which is no peer with results = true"),
+        ("[routes]\nmodality = 'CT'", "in double brackets"),
+        ("[storage]\nhistory_days = 5", "storage: history_days removes everything"),
+        ("[analysis]\nscheduler = 'tcp://dask:8786'", "never go to a cluster unencrypted"),
         ("[listener]\nae_title = CHESTNODE", "line 2"),
     ],
 )
@@ -63,9 +70,3 @@ def test_the_environment_overrides_one_key(tmp_path, monkeypatch):
 )
 def test_who_may_connect(peers, ae_title, address, admitted):
     assert may_connect(peers, ae_title, address) is admitted
-
-
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = (needs.ROOT / "systemd" / "chestnode.service").read_text()
-    (tmp_path / "chestnode.service").write_text(unit.replace("/opt/chestnode/bin/chestnode", "/bin/true"))
-    assert "chestnode.service" not in programs.run("systemd-analyze", "verify", tmp_path / "chestnode.service").stderr

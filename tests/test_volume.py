@@ -123,3 +123,45 @@ def test_the_choice_among_like_series_does_not_depend_on_their_order(tmp_path):
     instances = samples.instances(tmp_path, *(image for series in alike for image in series))
     orders = (np.random.default_rng(seed).permutation(instances).tolist() for seed in range(10))
     assert len({axial_stacks(order)[0].header.ConvolutionKernel for order in orders}) == 1
+
+
+def long(levels=range(40), offset_mm=0, **attributes):
+    series = phantom_series(Phantom(HU.repeat(5, 0), None, None))
+    for level, image in enumerate(series):
+        image.ImagePositionPatient[2] += offset_mm
+        samples.edited(
+            image, **{"SeriesInstanceUID": "1.2", "StudyDate": "20240305", "InstanceNumber": level + 1} | attributes
+        )
+    return [series[level] for level in levels]
+
+
+def sizes(tmp_path, series):
+    return [len(stack.frames) for stack in axial_stacks(samples.instances(tmp_path, *series))]
+
+
+@pytest.mark.parametrize("told_by", ["numbers", "times", "frames"])
+def test_two_phases_without_acquisition_numbers_are_not_interleaved(tmp_path, told_by):
+    first, second = (
+        long(AcquisitionTime="1000"),
+        long(offset_mm=1.7, AcquisitionTime="1001" if told_by == "times" else "1000"),
+    )
+    for image in second if told_by == "numbers" else ():
+        image.InstanceNumber += 40
+    assert sizes(tmp_path, [samples.enhanced(first + second)] if told_by == "frames" else first + second) == [40, 40]
+
+
+def test_acquisitions_that_overlap_in_part_or_come_by_the_rotation_are_joined(tmp_path):
+    assert sizes(tmp_path, long(range(24), AcquisitionNumber=1) + long(range(16, 40), AcquisitionNumber=2)) == [
+        24,
+        24,
+        40,
+    ]
+    twice = [samples.edited(i, AcquisitionNumber=n // 4, InstanceNumber=n) for n, i in enumerate(long() + long())]
+    assert sizes(tmp_path, twice) == [40, 40]
+
+
+def test_neither_rounding_nor_the_words_of_an_original_lose_a_series(tmp_path):
+    series = long(SeriesDescription="Chest, maximum inspiration, iodine")
+    for image in series:
+        image.PixelSpacing = [1.875 - 1e-6 * (image.InstanceNumber % 2)] * 2
+    assert sizes(tmp_path, series) == [40]

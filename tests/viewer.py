@@ -87,15 +87,20 @@ class _Site(SimpleHTTPRequestHandler):
 
 
 @contextmanager
+def chromium():
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=needs.program("chromium"), args=FLAGS) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
 def ohif(orthanc):
     """Yields a function that opens a study."""
     if not (OHIF / "index.html").exists():
         needs.missing("OHIF in build/ohif")
-    with (
-        ThreadingHTTPServer((LOOPBACK, 0), partial(_Site, orthanc.http_port)) as site,
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=needs.program("chromium"), args=FLAGS) as browser,
-    ):
+    with ThreadingHTTPServer((LOOPBACK, 0), partial(_Site, orthanc.http_port)) as site, chromium() as browser:
         threading.Thread(target=site.serve_forever, daemon=True).start()
         try:
             yield partial(Viewer, browser, site.server_port)

@@ -7,8 +7,10 @@ from typing import Annotated
 import typer
 
 from chestnode.daemon import VERSION
+from chestnode.daemon.cli import steering
 from chestnode.daemon.cli.console import exit_on_known_errors
-from chestnode.daemon.config import DEFAULT_FILE, load_settings
+from chestnode.daemon.cli.options import AsJson, Config, Since, Until
+from chestnode.daemon.config import load_settings
 from chestnode.weights.registry import MODELS
 
 app = typer.Typer(
@@ -17,11 +19,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(steering.app)
 
 ModelName = StrEnum("ModelName", list(MODELS))  # type: ignore[misc]
-Config = Annotated[
-    Path | None, typer.Option(metavar="FILE", help=f"The settings. Default: {DEFAULT_FILE}, if it exists.")
-]
+StateName = StrEnum("StateName", "receiving analysing sending delivered skipped failed")
 Data = Annotated[Path, typer.Option(exists=True, file_okay=False, help="The folder with the cxr and ct collections.")]
 
 
@@ -48,7 +49,7 @@ def serve(config: Config = None) -> None:
     from chestnode.daemon import logs, service
 
     logs.configure_logs()
-    service.serve(settings)
+    service.serve(settings, config)
 
 
 @app.command()
@@ -78,13 +79,43 @@ def check(config: Config = None) -> None:
 @app.command()
 @exit_on_known_errors
 def studies(
-    config: Config = None, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+    state: Annotated[list[StateName] | None, typer.Option(case_sensitive=False, help="Only in this state.")] = None,
+    since: Since = None,
+    until: Until = None,
+    model: Annotated[str, typer.Option(metavar="VERSION", help="Only those analysed by this version of a model.")] = "",
+    as_json: AsJson = False,
+    config: Config = None,
 ) -> None:
-    """List the studies that the node has received."""
+    """List the studies that the node has received. The days are those of their arrival."""
     settings = load_settings(config)
     from chestnode.daemon.cli.studies import print_studies
+    from chestnode.daemon.store.ledger import Ledger
+    from chestnode.daemon.store.listing import list_studies
 
-    print_studies(settings, as_json)
+    print_studies(list_studies(Ledger(settings.data_dir), state or (), since, until, model), as_json)
+
+
+@app.command()
+@exit_on_known_errors
+def audit(since: Since = None, as_json: AsJson = False, config: Config = None) -> None:
+    """Print the audit log: what was received, fetched, sent, viewed and purged. As JSON, one object per line."""
+    settings = load_settings(config)
+    from chestnode.daemon.cli.audit import print_audit
+
+    print_audit(settings, since, as_json)
+
+
+@app.command()
+@exit_on_known_errors
+def backup(
+    folder: Annotated[Path, typer.Argument(file_okay=False, help="A new or empty folder.")], config: Config = None
+) -> None:
+    """Copy the ledger, images, history and results, whether or not the node runs."""
+    settings = load_settings(config)
+    from chestnode.daemon.store.backup import back_up
+
+    back_up(settings.data_dir, folder)
+    print(f"{folder} holds a copy of {settings.data_dir}.")
 
 
 @app.command()

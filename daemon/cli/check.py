@@ -8,16 +8,14 @@ from pathlib import Path
 
 from pydicom.uid import generate_uid
 
-from chestnode.daemon.config import Peer, Settings
+from chestnode.daemon.config import Peer, Settings, Tls
+from chestnode.daemon.dimse import tls
 from chestnode.daemon.dimse.archive import open_archive
 from chestnode.daemon.dimse.association import Unreachable
-from chestnode.daemon.dimse.listener import OUT_OF_RESOURCES
 from chestnode.daemon.dimse.sender import echo
 from chestnode.daemon.errors import StartError
 from chestnode.daemon.logs import configure_logs
 from chestnode.weights.registry import MODELS, ModelError, Registry
-
-LEAST_FREE_GB = 1
 
 
 def check_all(settings: Settings) -> bool:
@@ -25,10 +23,12 @@ def check_all(settings: Settings) -> bool:
     listener = settings.listener
     checks: dict[str, Callable[[], str]] = {
         "settings": lambda: f"{listener.ae_title} on {listener.host}:{listener.port}",
-        "data_dir": partial(_disk, settings.data_dir),
+        "data_dir": partial(_disk, settings.data_dir, settings.storage.least_free_gb),
+        **({"tls": partial(_tls, settings.tls)} if listener.tls_port else {}),
+        **({"cluster_tls": partial(_tls, settings.cluster_tls)} if settings.analysis.scheduler else {}),
         **{f"model {name}": partial(_model, name) for name in MODELS},
-        **{f"peer {name}": partial(_peer, listener.ae_title, peer) for name, peer in settings.peers.items()},
-        **{f"priors at {name}": partial(_archive, listener.ae_title, peer) for name, peer in settings.archives.items()},
+        **{f"peer {name}": partial(_peer, settings, peer) for name, peer in settings.peers.items()},
+        **{f"priors at {name}": partial(_archive, settings, peer) for name, peer in settings.archives.items()},
     }
     passed = True
     for name, run in checks.items():
@@ -44,13 +44,20 @@ def check_all(settings: Settings) -> bool:
     return passed
 
 
-def _disk(data_dir: Path) -> str:
+def _tls(files: Tls) -> str:
+    tls.context(files, server_side=True)
+    return f"{files.certificate} fits its key"
+
+
+def _disk(data_dir: Path, least_free_gb: float) -> str:
     existing = next(folder for folder in (data_dir.absolute(), *data_dir.absolute().parents) if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         raise StartError(f"{existing} is not a folder that this user may write. Change data_dir, or its owner.")
     free_gb = shutil.disk_usage(existing).free / 1e9
-    if free_gb < LEAST_FREE_GB:
-        raise StartError(f"{data_dir} has only {free_gb:.1f} GB free.")
+    if free_gb < least_free_gb:
+        raise StartError(
+            f"{data_dir} has only {free_gb:.1f} GB free, so images are refused. See storage.least_free_gb."
+        )
     return f"{data_dir}, {free_gb:.0f} GB free"
 
 
@@ -60,15 +67,17 @@ def _model(name: str) -> str:
     return f"version {registry.entry(name).version}"
 
 
-def _peer(own_ae_title: str, peer: Peer) -> str:
-    echo(own_ae_title, peer)
+def _peer(settings: Settings, peer: Peer) -> str:
+    echo(settings, peer)
     return f"{peer.ae_title} at {peer.host}:{peer.port} answers C-ECHO"
 
 
-def _archive(own_ae_title: str, peer: Peer) -> str:
-    with open_archive(own_ae_title, peer, lambda _: OUT_OF_RESOURCES) as archive:
+def _archive(settings: Settings, peer: Peer) -> str:
+    with open_archive(settings, peer) as archive:
         if not (archive.finds and (archive.gets or archive.moves)):
             raise Unreachable("It does not offer Study Root C-FIND, with C-GET or C-MOVE.")
         archive.find("STUDY", StudyInstanceUID=generate_uid())
-        by = "C-GET" if archive.gets else f"C-MOVE, for which it must know {own_ae_title} as a destination"
+        by = (
+            "C-GET" if archive.gets else f"C-MOVE, for which it must know {settings.listener.ae_title} as a destination"
+        )
         return f"answers C-FIND, and offers {by}"

@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from chestnode.daemon.errors import SettingsError, StartError
+from chestnode.daemon.errors import CommandError, SettingsError, StartError
 from chestnode.pipelines.training.tables import TableError
 from chestnode.weights.registry import ModelError
 
@@ -23,7 +23,7 @@ def exit_on_known_errors(command: Callable[P, None]) -> Callable[P, None]:
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
             command(*args, **kwargs)
-        except (SettingsError, StartError, ModelError, TableError, OSError) as error:
+        except (SettingsError, StartError, CommandError, ModelError, TableError, OSError) as error:
             print(error, file=sys.stderr)
             raise typer.Exit(2 if isinstance(error, SettingsError) else 1) from None
 

@@ -2,22 +2,19 @@
 
 import json
 from datetime import datetime
+from typing import Any
 
 from chestnode.daemon.cli.console import printable
-from chestnode.daemon.config import Settings
-from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.listing import list_studies
 
 _ROW = "{:>6}  {:16}  {:9}  {:8}  {:>6}  {}"
 
 
-def print_studies(settings: Settings, as_json: bool) -> None:
-    studies = list_studies(Ledger(settings.data_dir))
+def print_studies(studies: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         print(json.dumps(studies))
         return
     if not studies:
-        print(f"No studies in {settings.data_dir}.")
+        print("No studies.")
         return
     print(_ROW.format("Study", "Received", "State", "Modality", "Images", "Study Instance UID"))
     for study in studies:

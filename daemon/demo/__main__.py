@@ -8,7 +8,7 @@ import pydicom
 from pydicom import Dataset
 from pydicom.data import get_testdata_file
 
-from chestnode.daemon.config import Peer, load_settings
+from chestnode.daemon.config import Listener, Peer, Settings, load_settings
 from chestnode.daemon.demo.follow_up import simulated_follow_up
 from chestnode.daemon.demo.harness import free_port, receiver, start_node, wait_for
 from chestnode.daemon.demo.phantom import make_phantom, phantom_series
@@ -23,6 +23,7 @@ from chestnode.pipelines.findings import Findings
 
 SETTINGS = """\
 data_dir = "node"
+storage = {{ least_free_gb = 0 }}
 listener = {{ port = {}, quiet_seconds = 1 }}
 web = {{ port = {} }}
 peers.receiver = {{ ae_title = "DEMO", port = {}, results = true }}
@@ -48,7 +49,7 @@ def main(parent: Path) -> int:
             }
             for title, images in studies.items():
                 print(f"Sending: {title}")
-                list(store("DEMO", address, [[image] for image in images]))
+                list(store(Settings(listener=Listener(ae_title="DEMO")), address, [[image] for image in images]))
             ledger = Ledger(settings.data_dir)
             final = {State.DELIVERED, State.SKIPPED, State.FAILED}
             wait_for(lambda: {study["state"] for study in list_studies(ledger)} <= final, "the results", 600)

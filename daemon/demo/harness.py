@@ -12,6 +12,7 @@ from typing import TypeVar
 from pydicom import Dataset, uid
 from pynetdicom import build_context, evt
 
+from chestnode.daemon.config import Listener
 from chestnode.daemon.dimse.entity import application_entity
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ def receiver(ae_title: str, port: int, classes: Sequence[str] = RESULT_CLASSES) 
         received.append(event.dataset)
         return 0
 
-    entity = application_entity(ae_title)
+    entity = application_entity(Listener(ae_title=ae_title))
     entity.supported_contexts = [build_context(sop_class) for sop_class in classes]
     entity.start_server((LOOPBACK, port), block=False, evt_handlers=[(evt.EVT_C_STORE, store)])
     try:

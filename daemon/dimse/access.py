@@ -7,12 +7,13 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from chestnode.daemon.config import Peer
 
 
-def may_connect(peers: Collection[Peer], ae_title: str, address: str) -> bool:
-    """A listed peer, by AE title and address. With none listed, any caller on this machine."""
+def may_connect(peers: Collection[Peer], ae_title: str, address: str, *, encrypted: bool = False) -> bool:
+    """A listed peer, by AE title and address, and over TLS if it is set to that. With none listed, any local caller."""
     caller = _address(address)
     if not peers:
         return caller.is_loopback
-    return any(peer.ae_title == ae_title and caller in _addresses(peer.host) for peer in peers)
+    named = (peer for peer in peers if peer.ae_title == ae_title and (encrypted or not peer.tls))
+    return any(caller in _addresses(peer.host) for peer in named)
 
 
 def _address(text: str) -> IPv4Address | IPv6Address:

@@ -1,15 +1,15 @@
 """C-FIND, C-GET and C-MOVE towards a peer, in the Study Root model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pydicom import Dataset, uid
-from pynetdicom import build_context, build_role, evt
+from pynetdicom import build_context, build_role
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
-from chestnode.daemon.config import Peer
+from chestnode.daemon.config import Peer, Settings
 from chestnode.daemon.dimse.association import UNCOMPRESSED, Unreachable, associate
 from chestnode.pipelines.imaging.decoding import TRANSFER_SYNTAXES
 from chestnode.pipelines.imaging.instances import IMAGE_CLASSES
@@ -45,6 +45,8 @@ class Archive:
 
     def find(self, level: str, **keys: str) -> list[Dataset]:
         """Empty keys are asked for, and the others must match."""
+        if not self.finds:
+            raise Declined("It does not offer C-FIND.")
         matches: list[Dataset] = []
         for status, match in self._open().send_c_find(_identifier(level, **keys), FIND):
             if _checked(status, "C-FIND") == "Pending":
@@ -89,7 +91,7 @@ def _checked(status: Dataset, service: str) -> str:
 
 
 @contextmanager
-def open_archive(own_ae_title: str, peer: Peer, store: Callable[[evt.Event], int]) -> Iterator[Archive]:
+def open_archive(settings: Settings, peer: Peer, handlers: Sequence[Any] = ()) -> Iterator[Archive]:
     contexts = [build_context(model, UNCOMPRESSED) for model in (FIND, MOVE)]
     options: dict[str, Any] = {}
     if peer.c_get:
@@ -97,6 +99,6 @@ def open_archive(own_ae_title: str, peer: Peer, store: Callable[[evt.Event], int
         contexts += [build_context(GET, UNCOMPRESSED)]
         contexts += [build_context(sop_class, syntax) for sop_class in _CLASSES for syntax in TRANSFER_SYNTAXES]
         roles = [build_role(sop_class, scp_role=True) for sop_class in _CLASSES]
-        options = {"roles": roles, "handlers": [(evt.EVT_C_STORE, store)]}
-    with associate(own_ae_title, peer, contexts, **options) as association:
-        yield Archive(association, own_ae_title)
+        options = {"roles": roles, "handlers": handlers}
+    with associate(settings, peer, contexts, **options) as association:
+        yield Archive(association, settings.listener.ae_title)

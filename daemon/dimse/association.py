@@ -9,8 +9,10 @@ from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import SCP_SCU_RoleSelectionNegotiation
 from pynetdicom.presentation import PresentationContext
 
-from chestnode.daemon.config import Peer
+from chestnode.daemon.config import Peer, Settings
+from chestnode.daemon.dimse import tls
 from chestnode.daemon.dimse.entity import LARGEST_PDU_BYTES, TUNING, application_entity
+from chestnode.daemon.errors import StartError
 
 UNCOMPRESSED: list[str | uid.UID] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 
@@ -21,7 +23,7 @@ class Unreachable(Exception):
 
 @contextmanager
 def associate(
-    own_ae_title: str,
+    settings: Settings,
     peer: Peer,
     contexts: list[PresentationContext],
     roles: Sequence[SCP_SCU_RoleSelectionNegotiation] = (),
@@ -29,21 +31,27 @@ def associate(
 ) -> Iterator[Association]:
     """It is not established if the peer accepts none of the contexts."""
     try:
-        association = application_entity(own_ae_title).associate(
+        tls_args = (tls.context(settings.tls, server_side=False), peer.tls_name or peer.host) if peer.tls else None
+        association = application_entity(settings.listener).associate(
             peer.host,
             peer.port,
             contexts,
             peer.ae_title,
             LARGEST_PDU_BYTES,
+            tls_args=tls_args,
             ext_neg=[*roles],
             evt_handlers=[TUNING, *handlers],
         )
+    except StartError as error:
+        raise Unreachable(str(error)) from None
     except (OSError, UnicodeError) as error:
         raise Unreachable(f"Its host {peer.host} cannot be looked up.") from error
     if association.is_rejected:
-        raise Unreachable(f"It rejects us. Check that it is called {peer.ae_title}, and that it knows {own_ae_title}.")
+        ours = settings.listener.ae_title
+        raise Unreachable(f"It rejects us. Check that it is called {peer.ae_title}, and that it knows {ours}.")
     if not association.is_established and not association.rejected_contexts:
-        raise Unreachable(f"No DICOM answer from {peer.host}:{peer.port}.")
+        hint = f" Check that each end trusts the other, and that its certificate names {peer.tls_name or peer.host}."
+        raise Unreachable(f"No DICOM answer from {peer.host}:{peer.port}.{hint * peer.tls}")
     _keep_responses(association)
     try:
         yield association

@@ -10,7 +10,7 @@ from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
-from chestnode.daemon.config import Peer
+from chestnode.daemon.config import Peer, Settings
 from chestnode.daemon.dimse.association import UNCOMPRESSED, Unreachable, associate
 from chestnode.daemon.dimse.entity import VERIFICATION
 
@@ -21,6 +21,7 @@ _CLASS_REFUSED = (0x0118, 0x0122)
 class Answer(Enum):
     STORED = auto()
     ERROR = auto()
+    BUSY = auto()
     BROKE_OFF = auto()
     UNSUPPORTED = auto()
     WITHDRAWN = auto()
@@ -29,18 +30,18 @@ class Answer(Enum):
 class Reply(NamedTuple):
     answer: Answer
     detail: str = ""
-    sop_class: uid.UID | None = None
-    """In which the object was stored."""
+    stored: Dataset | None = None
+    """The form in which the object was stored."""
 
 
-def echo(own_ae_title: str, peer: Peer) -> None:
-    with _association(own_ae_title, peer, [VERIFICATION]) as association:
+def echo(settings: Settings, peer: Peer) -> None:
+    with _association(settings, peer, [VERIFICATION]) as association:
         if not association.is_established or association.send_c_echo().get("Status") != 0:
             raise Unreachable("It accepts a connection, but does not answer C-ECHO.")
 
 
 def store(
-    own_ae_title: str,
+    settings: Settings,
     peer: Peer,
     objects: Sequence[Sequence[Dataset]],
     still_wanted: Callable[[int], bool] = lambda _: True,
@@ -51,7 +52,7 @@ def store(
     index, at the last moment.
     """
     classes = {form.SOPClassUID for forms in objects for form in forms}
-    with _association(own_ae_title, peer, {VERIFICATION, *classes}) as association:
+    with _association(settings, peer, {VERIFICATION, *classes}) as association:
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
         for index, forms in enumerate(objects):
             reply = _store_best(association, forms, accepted) if still_wanted(index) else Reply(Answer.WITHDRAWN)
@@ -61,8 +62,6 @@ def store(
 
 
 def _store_best(association: Association, forms: Sequence[Dataset], accepted: Container[uid.UID | None]) -> Reply:
-    if not forms:
-        return Reply(Answer.UNSUPPORTED, "The file under data_dir is gone or damaged.")
     for form in forms:
         if form.SOPClassUID in accepted and (reply := _store(association, form)).answer is not Answer.UNSUPPORTED:
             return reply
@@ -76,14 +75,14 @@ def _store(association: Association, dataset: Dataset) -> Reply:
     if status is None:
         return Reply(Answer.BROKE_OFF, "The connection broke off.")
     if status >> 8 == 0xA7:
-        raise Unreachable(f"It is out of resources (status 0x{status:04X}).")
+        return Reply(Answer.BUSY, f"It is out of resources (status 0x{status:04X}).")
     # 0x0111 is "duplicate instance": it has the file from a try whose answer we never saw.
     if code_to_category(status) in ("Success", "Warning") or status == 0x0111:
-        return Reply(Answer.STORED, sop_class=dataset.SOPClassUID)
+        return Reply(Answer.STORED, stored=dataset)
     if status in _CLASS_REFUSED or status >> 8 in (0xA8, 0xA9):
         return Reply(Answer.UNSUPPORTED)
     return Reply(Answer.ERROR, f"It answered with status 0x{status:04X}.")
 
 
-def _association(own_ae_title: str, peer: Peer, classes: Iterable[uid.UID]) -> AbstractContextManager[Association]:
-    return associate(own_ae_title, peer, [build_context(sop_class, UNCOMPRESSED) for sop_class in classes])
+def _association(settings: Settings, peer: Peer, classes: Iterable[uid.UID]) -> AbstractContextManager[Association]:
+    return associate(settings, peer, [build_context(sop_class, UNCOMPRESSED) for sop_class in classes])

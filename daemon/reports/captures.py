@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset
 
-from chestnode.daemon.reports.header import Series, citation
+from chestnode.daemon.reports.header import Series
+from chestnode.daemon.reports.outgoing import citation
 from chestnode.pipelines.imaging.instances import code
 
 

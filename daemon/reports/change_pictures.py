@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from chestnode.daemon.reports import drawing, wording
-from chestnode.daemon.reports.curve import Axis, Point, draw_curve
+from chestnode.daemon.reports.curve import film_curve
 from chestnode.daemon.reports.drawing import ARROWS, MUTED, VERDICT_COLOURS, WHITE
 from chestnode.daemon.reports.film_drawing import change_headline, film_image, severity_table
 from chestnode.daemon.reports.page import STAGE, Page
@@ -49,12 +49,8 @@ def comparison_picture(analysis: CxrAnalysis) -> Image.Image:
 
     show(analysis.course.priors[-1], cxr.course[-2], current=False)
     show(analysis.record, cxr.course[-1], current=True)
-    points = [Point(f.acquired, f.view or "", f.severity, f.profile, f.verdict, f.starts_episode) for f in cxr.course]
     height = STAGE - CAPTION - FILM_HEIGHT - 2 * GAP
-    page.place(
-        draw_curve(points, Axis("Severity, 0 to 18", 18), Axis("Progression profile, 0 to 100", 100), (STAGE, height)),
-        (0.5, 1 - height / 2 / STAGE),
-    )
+    page.place(film_curve(cxr, (STAGE, height)), (0.5, 1 - height / 2 / STAGE))
     return page.finish()
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from chestnode.daemon.reports import ct_text, wording
 from chestnode.daemon.reports.ct_heat_pictures import estimate_pictures, pattern_picture
 from chestnode.daemon.reports.ct_sections import Sections
-from chestnode.daemon.reports.curve import Axis, Point, draw_curve
+from chestnode.daemon.reports.curve import ct_curve
 from chestnode.daemon.reports.drawing import CAUTION, MUTED
 from chestnode.daemon.reports.page import STAGE, Page
 from chestnode.pipelines.arrays import LOBES
@@ -111,15 +111,7 @@ def _comparison(analysis: CtAnalysis) -> Image.Image:
         page.place(sections.coronal(row, room).outlined(), (x, (CAPTION + PAIR_HEIGHT / 4) / STAGE))
         page.place(sections.axial(level, room).outlined(), (x, (CAPTION + 3 * PAIR_HEIGHT / 4) / STAGE))
 
-    points = [
-        Point(s.acquired, "", s.involved_percent, s.relative_severity, s.verdict, s.starts_episode) for s in ct.course
-    ]
-    highest = max(*(point.value for point in points), ct.forecast.high if ct.forecast else 0)
-    axis = Axis("Percent involved", next(top for top in (10, 20, 50, 100) if highest <= top))
-    relative = Axis("Relative severity S, %", 100 * max(-(-(point.second or 100) // 100) for point in points))
-    page.place(
-        draw_curve(points, axis, relative, (STAGE, CURVE_HEIGHT), ct.forecast), (0.5, 1 - CURVE_HEIGHT / 2 / STAGE)
-    )
+    page.place(ct_curve(ct, (STAGE, CURVE_HEIGHT)), (0.5, 1 - CURVE_HEIGHT / 2 / STAGE))
     return page.finish()
 
 

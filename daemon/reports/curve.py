@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from chestnode.daemon.reports import wording
 from chestnode.daemon.reports.drawing import BLACK, MUTED, PROFILE, TRACK, VERDICT_COLOURS, WHITE, Size, font
-from chestnode.pipelines.findings import Forecast, Moment, Verdict
+from chestnode.pipelines.findings import CtFindings, CxrFindings, Forecast, Moment, Verdict
 
 _SCALE = 2
 """Drawn so many times larger and reduced, to smooth the lines."""
@@ -45,7 +45,22 @@ def _positions(course: Sequence[Point], days_ahead: float) -> list[float]:
     return [offset / (offsets[-1] + timedelta(days_ahead).total_seconds()) for offset in offsets]
 
 
-def draw_curve(
+def film_curve(cxr: CxrFindings, size: Size) -> Image.Image:
+    points = [Point(f.acquired, f.view or "", f.severity, f.profile, f.verdict, f.starts_episode) for f in cxr.course]
+    return _draw(points, Axis("Severity, 0 to 18", 18), Axis("Progression profile, 0 to 100", 100), size)
+
+
+def ct_curve(ct: CtFindings, size: Size) -> Image.Image:
+    points = [
+        Point(s.acquired, "", s.involved_percent, s.relative_severity, s.verdict, s.starts_episode) for s in ct.course
+    ]
+    highest = max(*(point.value for point in points), ct.forecast.high if ct.forecast else 0)
+    axis = Axis("Percent involved", next(top for top in (10, 20, 50, 100) if highest <= top))
+    relative = Axis("Relative severity S, %", 100 * max(-(-(point.second or 100) // 100) for point in points))
+    return _draw(points, axis, relative, size, ct.forecast)
+
+
+def _draw(
     course: Sequence[Point], axis: Axis, second_axis: Axis, size: Size, forecast: Forecast | None = None
 ) -> Image.Image:
     """Of two points or more."""

@@ -1,9 +1,7 @@
-"""The one place where a result gets its patient, study, series and equipment."""
+"""The one place where a result gets its identity, series and equipment."""
 
-import re
 from dataclasses import dataclass, field
 from datetime import datetime
-from io import BytesIO
 from typing import Any
 
 import highdicom as hd
@@ -12,59 +10,19 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import UID, generate_uid
 
 from chestnode.daemon import VERSION
+from chestnode.daemon.reports.identity import REQUIRED
 from chestnode.pipelines.findings import Findings
-from chestnode.pipelines.imaging.files import parse
-from chestnode.pipelines.imaging.instances import MANUFACTURER, parse_date, parse_time, text, values
-from chestnode.pipelines.imaging.patients import sex_of
-
-_REQUIRED = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
-_OPTIONAL_TEXT = ("IssuerOfPatientID", "StudyDescription")
-_OPTIONAL = (
-    "IssuerOfPatientIDQualifiersSequence",
-    "IssuerOfAccessionNumberSequence",
-    "PatientSize",
-    "PatientWeight",
-    "QualityControlSubject",
-)
-
-
-def read_identity(header_bytes: bytes) -> Dataset:
-    """Patient and study as they were sent. A value that DICOM does not allow becomes empty; none is invented."""
-    source, header = parse(BytesIO(header_bytes)), Dataset()
-    # Bytes outside ASCII with no declared character set are read as Latin-1, so they are declared as that.
-    header.SpecificCharacterSet = source.get("SpecificCharacterSet") or "ISO_IR 100"
-    header.StudyInstanceUID = text(source, "StudyInstanceUID")
-    # Text is copied as bytes: decoding and encoding it again does not always give the same name.
-    for keyword in (*_REQUIRED, *_OPTIONAL_TEXT):
-        element = source.get_item(keyword)
-        if (value := element.value if element else None) or keyword in _REQUIRED:
-            setattr(header, keyword, value or "")
-    for keyword in _OPTIONAL:
-        if values(source, keyword):
-            header.add(source[keyword])
-    header.PatientSex = sex_of(source)
-    if re.fullmatch(r"\d{3}[DWMY]", text(source, "PatientAge")):
-        header.PatientAge = source.PatientAge
-    for keyword in ("PatientBirthDate", "StudyDate"):
-        setattr(header, keyword, str(parse_date(text(source, keyword)) or ""))
-    header.StudyTime = str(parse_time(text(source, "StudyTime")) or "")
-    return header
+from chestnode.pipelines.imaging.instances import MANUFACTURER, text
 
 
 def reference(source: Dataset) -> Dataset:
     """All that highdicom needs to cite an object, and nothing that it could stumble on."""
     header = Dataset()
-    for keyword in (*_REQUIRED, "PatientSex", "PatientBirthDate", "StudyDate", "StudyTime"):
+    for keyword in (*REQUIRED, "PatientSex", "PatientBirthDate", "StudyDate", "StudyTime"):
         setattr(header, keyword, None)
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID"):
         setattr(header, keyword, text(source, keyword))
     return header
-
-
-def citation(sop_class_uid: str, sop_instance_uid: str) -> Dataset:
-    item = Dataset()
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class_uid, sop_instance_uid
-    return item
 
 
 def stable_uid(*names: str) -> UID:

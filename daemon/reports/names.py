@@ -1,9 +1,19 @@
 """The names of a study's result files."""
 
+from typing import NamedTuple
+
 from chestnode.daemon.config import Peer
 
 FINDINGS_FILE = "findings.json"
 SR_FILE = "sr.dcm"
+
+
+class Citation(NamedTuple):
+    """Of a result as a peer stored it."""
+
+    series_uid: str
+    sop_class_uid: str
+    sop_uid: str
 
 
 def capture_stem(number: int) -> str:

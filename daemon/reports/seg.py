@@ -15,7 +15,8 @@ from pydicom.valuerep import format_number_as_ds
 from chestnode.daemon import VERSION
 from chestnode.daemon.reports import codes, wording
 from chestnode.daemon.reports.drawing import LESION_COLOURS, PART_COLOURS, Colour
-from chestnode.daemon.reports.header import Series, citation, reference, tracking_uid
+from chestnode.daemon.reports.header import Series, reference, tracking_uid
+from chestnode.daemon.reports.outgoing import citation
 from chestnode.pipelines.arrays import LESIONS, Labels
 from chestnode.pipelines.ct.layout import Layout
 from chestnode.pipelines.ct.record import ScanRecord

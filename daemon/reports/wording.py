@@ -159,6 +159,25 @@ def one_line(findings: Findings) -> str:
     return f"{'Not analysed' if findings.reportable else 'Skipped'}: {findings.reason}"
 
 
+def brief(findings: Findings) -> dict[str, str | float]:
+    """For a list of studies. `change` is a share of the scale, so that films and CTs can be ranked together."""
+    said: dict[str, str | float] = {"headline": one_line(findings), "cautions": len(findings.warnings)}
+    if findings.cxr and (film := findings.cxr.progression):
+        told = f"{CHANGES[film.verdict]}: {since(film)}"
+        said |= {"verdict": film.verdict, "change": film.severity_change / 18, "since": told}
+        if (first := findings.cxr.since_first) and (film.verdict, first.verdict) == ("unchanged", "worse"):
+            told = f"{CHANGES[first.verdict]} over the episode: {since(first)}"
+            said |= {"verdict": first.verdict, "since": told}
+    if findings.ct and (scan := findings.ct.progression):
+        change = (findings.ct.involved_percent - scan.prior_involved_percent) / 100
+        said |= {
+            "verdict": scan.verdict or "",
+            "change": change,
+            "since": f"{volume_verdict(scan)}: {volume_since(scan)}",
+        }
+    return said
+
+
 def lines(findings: Findings) -> list[str]:
     """All that a terminal shows of a study."""
     said = [one_line(findings)]

@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
@@ -12,7 +12,9 @@ from pydicom import Dataset
 from sqlalchemy import Connection, Row, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
-from chestnode.daemon.store import history, rows, schema
+from chestnode.daemon.store import events, history, merges, rows, schema
+from chestnode.daemon.store.events import Action
+from chestnode.daemon.store.labels import Labels
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import withdraw
 from chestnode.daemon.store.schema import State, instances, studies
@@ -49,17 +51,29 @@ class Image:
     patient: Patient
     kind: Kind
     acquired: datetime | None
+    names: Mapping[str, str] = field(default_factory=dict)
+    labels: Labels = field(default_factory=Labels)
 
     @classmethod
-    def of(cls, header: Dataset, digest: str) -> Self:
+    def of(cls, header: Dataset, digest: str, caller: str = "") -> Self:
         uids = text(header, "StudyInstanceUID"), text(header, "SOPInstanceUID")
-        return cls(*uids, digest, modality_of(header), Patient.of(header), kind_of(header), acquired(header))
+        return cls(
+            *uids,
+            digest,
+            modality_of(header),
+            Patient.of(header),
+            kind_of(header),
+            acquired(header),
+            rows.name_columns(header),
+            Labels.of(header, caller),
+        )
 
 
 def _create(connection: Connection, uid: str, modality: str) -> Row[Any]:
     """A study is skipped until a radiograph or CT of it arrives."""
     reason = {"reason_code": Reason.NO_CHEST_MODALITY, "reason": NO_CHEST_MODALITY}
-    row = {"uid": uid, "modality": modality, "state": State.SKIPPED, "received_at": time.time(), **reason}
+    row: dict[str, object] = {"uid": uid, "modality": modality, "state": State.SKIPPED, **reason}
+    row |= dict.fromkeys(("received_at", "touched_at"), time.time())
     return connection.execute(studies.insert().returning(studies), row).one()
 
 
@@ -86,10 +100,16 @@ class Arrivals:
         self._transaction = ledger.transaction
         self._settling_seconds = settling_seconds
 
-    def skip(self, uid: str, modality: str) -> int | None:
+    def skip(self, header: Dataset, caller: str) -> int | None:
         """Record a study for an object that we do not analyse, and return its id. A known study is left alone."""
+        uid = text(header, "StudyInstanceUID")
         with self._transaction() as connection:
-            return None if rows.look_up(connection, uid) else int(_create(connection, uid, modality).id)
+            if rows.look_up(connection, uid):
+                return None
+            study_id = int(_create(connection, uid, modality_of(header)).id)
+            rows.change(connection, study_id, **rows.patient_columns(Patient.of(header)), **rows.name_columns(header))
+            events.note(connection, Action.RECEIVED, study_id, "an object that is not kept", caller)
+            return study_id
 
     def add(self, image: Image, wait_seconds: float, *, fetched: bool = False, leads: bool = True) -> None:
         """Record an image. An identical resend starts nothing, unless the study had failed or was only fetched.
@@ -99,7 +119,12 @@ class Arrivals:
         with self._transaction() as connection:
             study = rows.look_up(connection, image.study_uid) or _create(connection, image.study_uid, image.modality)
             changed = self._file(connection, study, image, fetched, leads)
-            values = {"modality": image.modality, "generation": study.generation + 1}
+            kept = {"has_images": True, "touched_at": time.time()}
+            values = {"modality": image.modality, "generation": study.generation + 1, **image.names, **kept}
+            values |= image.labels._replace(calling_aes=() if fetched else image.labels.calling_aes).columns(study)
+            if leads:
+                caller = next(iter(image.labels.calling_aes), "")
+                events.note(connection, Action.FETCHED if fetched else Action.RECEIVED, study.id, "", caller)
             due_at = time.time() + wait_seconds
             if fetched and changed:
                 rows.change(connection, study.id, **values | ({} if study.forwarded else _HISTORY_ONLY))
@@ -110,6 +135,8 @@ class Arrivals:
                 if not study.forwarded:
                     history.note_whole(connection, study.id)
                 rows.change(connection, study.id, **values, **rows.AFRESH, forwarded=True, due_at=due_at)
+            elif not study.has_images:
+                rows.change(connection, study.id, **kept)
 
     def complete_within(self, uid: str, seconds: float) -> int:
         with self._transaction() as connection:
@@ -152,13 +179,17 @@ class Arrivals:
 
     def _file(self, connection: Connection, study: Row[Any], image: Image, fetched: bool, leads: bool) -> bool:
         """Put an image into its study, and follow any correction that it brings. False if that changes nothing."""
-        known, identity = rows.patient_of(study), _encoded(image.patient)
+        # Before the first image, the study has the patient of some other object, which need not agree in every detail.
+        known, identity = rows.patient_of(study) if study.generation else None, _encoded(image.patient)
         fits = not (known and known.contradicts(image.patient))
         corrects = not fits and leads and (fetched or not _joins_delivery(connection, study, image))
         row = {"study_id": study.id, "uid": image.uid, "digest": image.digest, "patient": identity}
         unnoted = fetched and _unnoted(connection, image)
         if not (connection.execute(_INSTANCE, row).rowcount or corrects or unnoted):
             return False
+        for patient in (known, image.patient) if known and known.key != image.patient.key else ():
+            stranger = {"study_id": study.id, "patient_id": patient.id, "issuer": patient.issuer}
+            connection.execute(insert(schema.strangers).on_conflict_do_nothing(), stranger)
         if corrects:
             others = instances.c.study_id == study.id, instances.c.patient.is_distinct_from(identity)
             connection.execute(instances.delete().where(*others))
@@ -167,7 +198,9 @@ class Arrivals:
         elif fits and (patient := image.patient.completed_by(known)) != known:
             rows.change(connection, study.id, **rows.patient_columns(patient))
             # A birth date or sex that was missing may show that a comparison was with somebody else.
-            if any(map(patient.contradicts, history.compared_patients(connection, study.id))):
+            compared = history.compared_patients(connection, study.id)
+            group = merges.group(connection, merges.identity_of(patient))
+            if not all(group.joins(patient, other) for other in compared):
                 self._retract(connection, study.id)
         whole = not fetched or (study.forwarded and not unnoted)
         history.note_image(connection, study.id, image.kind, image.acquired, whole=whole)
@@ -180,6 +213,7 @@ class Arrivals:
         due_at = time.time() + self._settling_seconds
         history.forget(connection, study_id, due_at)
         rows.restart(connection, study_id, due_at)
+        events.note(connection, Action.CORRECTED, study_id, "Its images came back under another identity.")
         log.warning("images came back under another identity", study=study_id)
 
     def _take_from_other_patients(self, connection: Connection, study_id: int, image: Image) -> None:

@@ -1,7 +1,7 @@
 """Each patient's studies, what is remembered of them, and which reports rest on them."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 from sqlalchemy.dialects.sqlite import Insert, insert
 
-from chestnode.daemon.store import rows
+from chestnode.daemon.store import merges, rows
+from chestnode.daemon.store.labels import Labels
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import withdraw
 from chestnode.daemon.store.schema import State, comparisons, history, studies
@@ -31,6 +32,7 @@ def _noting() -> Insert:
 
 
 _NOTE = _noting()
+FILMS_FIRST = func.coalesce(history.c.has_ct, False), studies.c.due_at
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class KnownStudy:
     id: int
     uid: str
     generation: int
+    received_at: float
     due_at: float
     forwarded: bool
     patient: Patient
@@ -60,10 +63,14 @@ class KnownStudy:
     """Whether `memory` is of its present images. An examined study without one has nothing that can be judged."""
     memory: Memory | None
     kinds: frozenset[Kind]
+    excluded: bool
+    modality: str
+    labels: Labels
 
     def may_precede(self, other: "KnownStudy") -> bool:
+        """If they are of one patient."""
         dated = self.earliest and other.latest and self.earliest < other.latest
-        return bool(dated and self.kinds & other.kinds) and self.id != other.id and self.patient.matches(other.patient)
+        return bool(dated and self.kinds & other.kinds) and self.id != other.id and not self.excluded
 
 
 def _known_study(row: Row[Any]) -> KnownStudy:
@@ -76,6 +83,7 @@ def _known_study(row: Row[Any]) -> KnownStudy:
         row.id,
         row.uid,
         row.generation,
+        row.received_at,
         row.due_at,
         row.forwarded,
         patient,
@@ -84,11 +92,14 @@ def _known_study(row: Row[Any]) -> KnownStudy:
         row.examined,
         memory,
         kinds,
+        row.excluded,
+        row.modality,
+        Labels.stored(row),
     )
 
 
 def _known_studies(connection: Connection, where: ColumnElement[bool], limit: int | None = None) -> list[KnownStudy]:
-    query = select(studies, history).join(history).where(where).order_by(studies.c.due_at).limit(limit)
+    query = select(studies, history).join(history).where(where).order_by(*FILMS_FIRST).limit(limit)
     return [_known_study(row) for row in connection.execute(query)]
 
 
@@ -111,9 +122,16 @@ def remember(connection: Connection, study_id: int, memory: Memory | None, due_a
     columns = asdict(memory) if memory else dict.fromkeys(Memory.__dataclass_fields__)
     connection.execute(history.update().where(history.c.study_id == study_id).values(examined=examined, **columns))
     outdated = (comparisons.c.prior_id == study_id) & (comparisons.c.image_digest != (columns["image_digest"] or ""))
-    for dependent in connection.scalars(comparisons.delete().where(outdated).returning(comparisons.c.study_id)).all():
+    reissue(connection, outdated, due_at)
+
+
+def reissue(connection: Connection, outdated: ColumnElement[bool], due_at: float) -> int:
+    """The reports with one of these comparisons. Returns how many."""
+    dependents = set(connection.scalars(comparisons.delete().where(outdated).returning(comparisons.c.study_id)))
+    for dependent in dependents:
         withdraw(connection, dependent)
         rows.restart(connection, dependent, due_at)
+    return len(dependents)
 
 
 def forget(connection: Connection, study_id: int, due_at: float) -> None:
@@ -127,10 +145,12 @@ def forget(connection: Connection, study_id: int, due_at: float) -> None:
     )
 
 
-def still_holds(connection: Connection, prior: KnownStudy, image_digest: str) -> bool:
+def still_holds(connection: Connection, study: KnownStudy, prior: KnownStudy, image_digest: str) -> bool:
     """Whether a prior is still the same patient's, and of the same images, as when a worker was given it."""
     now = known_study(connection, prior.uid)
-    if now is None or now.patient != prior.patient:
+    if now is None or now.excluded or now.patient != prior.patient:
+        return False
+    if not merges.group(connection, merges.identity_of(study.patient)).joins(study.patient, prior.patient):
         return False
     if now.examined:
         return now.memory is not None and now.memory.image_digest == image_digest
@@ -151,6 +171,10 @@ def note_comparisons(connection: Connection, study_id: int, digests: Mapping[int
         connection.execute(comparisons.insert(), used)
 
 
+def latest_first(found: Iterable[KnownStudy]) -> list[KnownStudy]:
+    return sorted(found, key=lambda study: study.latest or datetime.min, reverse=True)
+
+
 class History:
     def __init__(self, ledger: Ledger) -> None:
         self._transaction = ledger.transaction
@@ -165,8 +189,17 @@ class History:
             return []
         with self._transaction() as connection:
             namesakes = _known_studies(connection, studies.c.patient_id == study.patient.id)
-        earlier = [other for other in namesakes if other.may_precede(study)]
-        return sorted(earlier, key=lambda other: other.latest or datetime.min, reverse=True)
+        return latest_first(
+            other for other in namesakes if other.may_precede(study) and other.patient.matches(study.patient)
+        )
+
+    def merged_before(self, study: KnownStudy) -> list[KnownStudy]:
+        """The same under the other IDs that the admin has merged with this one."""
+        with self._transaction() as connection:
+            group = merges.group(connection, merges.identity_of(study.patient))
+            found = _known_studies(connection, group.studies) if len(group.identities) > 1 else []
+        others = (other for other in found if other.patient.key != study.patient.key and other.may_precede(study))
+        return [other for other in others if group.joins(study.patient, other.patient)]
 
     def waiting(self, limit: int) -> list[KnownStudy]:
         """The next studies to be analysed."""

@@ -2,16 +2,25 @@
 
 from typing import Any
 
+from pydicom import Dataset
 from sqlalchemy import Connection, Row, bindparam, func, select
 
 from chestnode.daemon.store.schema import State, instances, studies
+from chestnode.pipelines.imaging.instances import text
 from chestnode.pipelines.imaging.patients import Patient
 
 # Built once, because they run for every instance received.
 _STUDY = select(studies).where(studies.c.uid == bindparam("study_uid"))
 _CHANGE = studies.update().where(studies.c.id == bindparam("study_id"))
 
-AFRESH = {"state": State.RECEIVING, "attempts": 0, "reason_code": None, "reason": None, "problem": None}
+AFRESH = {
+    "state": State.RECEIVING,
+    "attempts": 0,
+    "reason_code": None,
+    "reason": None,
+    "problem": None,
+    "stands": False,
+}
 
 
 def look_up(connection: Connection, uid: str) -> Row[Any] | None:
@@ -20,6 +29,10 @@ def look_up(connection: Connection, uid: str) -> Row[Any] | None:
 
 def find(connection: Connection, uid: str) -> Row[Any]:
     return connection.execute(_STUDY, {"study_uid": uid}).one()
+
+
+def numbered(connection: Connection, study_id: int) -> Row[Any]:
+    return connection.execute(select(studies).where(studies.c.id == study_id)).one()
 
 
 def change(connection: Connection, study_id: int, **values: object) -> None:
@@ -40,6 +53,10 @@ def digests(connection: Connection, study_id: int) -> list[str]:
 def patient_of(study: Row[Any]) -> Patient | None:
     """None until one of the study's images has been read."""
     return None if study.patient_id is None else Patient(study.patient_id, study.issuer, study.birth_date, study.sex)
+
+
+def name_columns(header: Dataset) -> dict[str, str]:
+    return {"accession": text(header, "AccessionNumber")[:64], "patient_name": text(header, "PatientName")[:200]}
 
 
 def patient_columns(patient: Patient) -> dict[str, str]:

@@ -3,18 +3,36 @@
 import os
 import shutil
 import tempfile
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
+
+from chestnode.daemon.reports.names import FINDINGS_FILE, SR_FILE
+from chestnode.pipelines.findings import Findings
+
+FOLDERS = ("spool", "history", "results")
 
 
 class Spool:
     def __init__(self, data_dir: Path) -> None:
         self._data_dir = data_dir
         self._partial = data_dir / "partial"
+        self._trash = self._partial / "trash"
 
     def prepare(self) -> None:
         """Drop what a crash left half written."""
         shutil.rmtree(self._partial, ignore_errors=True)
-        _make_folder(self._partial)
+        for folder in (self._trash, *(self._data_dir / name for name in FOLDERS)):
+            _make_folder(folder)
+
+    def free_gb(self) -> float:
+        return shutil.disk_usage(self._data_dir).free / 1e9
+
+    def findings(self, study_uid: str, revision: int) -> Findings | None:
+        with suppress(OSError, ValueError):
+            return Findings.model_validate_json((self.results(study_uid, revision) / FINDINGS_FILE).read_bytes())
+        return None
 
     def instance(self, study_uid: str, digest: str) -> Path:
         """Named by content, so that a changed resend never alters a file that a worker is reading."""
@@ -44,6 +62,42 @@ class Spool:
     @staticmethod
     def remove_results(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
+
+    def trash_study(self, study_uid: str) -> None:
+        """Moving is quick, so others need to keep off the study only for that long."""
+        for name in FOLDERS:
+            self._discard(self._data_dir / name / study_uid)
+
+    def trash_images(self, study_uid: str, current_record: str | None) -> None:
+        """With the records that later ones have replaced."""
+        self._discard(self._data_dir / "spool" / study_uid)
+        for record in (self._data_dir / "history" / study_uid).glob("*"):
+            if record.stem != current_record:
+                self._discard(record)
+
+    def trash_superseded(self, study_uid: str, digests: Collection[str], first_revision: int) -> None:
+        """All but these images and records, and the results before this revision."""
+        for name in FOLDERS:
+            for path in (self._data_dir / name / study_uid).glob("*"):
+                if int(path.name) < first_revision if name == "results" else path.stem not in digests:
+                    self._discard(path)
+
+    def thin_results(self, study_uid: str) -> None:
+        """The findings stay for the curves, and the SR for a later revision to cite."""
+        for file in (self._data_dir / "results" / study_uid).glob("*/*"):
+            if file.name not in (FINDINGS_FILE, SR_FILE):
+                self._discard(file)
+
+    def empty_trash(self) -> None:
+        for holder in self._trash.iterdir():
+            shutil.rmtree(holder, ignore_errors=True)
+            with suppress(OSError):
+                holder.unlink()
+
+    def _discard(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            path.rename(self._trash / uuid.uuid4().hex)
+            _sync(path.parent)
 
     def _write(self, folder: Path, files: dict[str, bytes]) -> None:
         _make_folder(folder)

@@ -3,12 +3,15 @@
 import errno
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import structlog
+from sqlalchemy.exc import OperationalError
 
-from chestnode.daemon.config import Settings
+from chestnode.daemon import metrics
+from chestnode.daemon.config import Live
 from chestnode.daemon.logs import describe
 from chestnode.daemon.reports.names import SR_FILE
 from chestnode.daemon.store.history import KnownStudy
@@ -17,90 +20,144 @@ from chestnode.daemon.store.studies import Claim, Outcome, Studies
 from chestnode.daemon.work.messages import JobRequest, Prior
 from chestnode.daemon.work.past import Past
 from chestnode.daemon.work.pool import JobFailed, Worker
+from chestnode.daemon.work.routing import Way, way_of
 from chestnode.daemon.work.searches import Searches
+from chestnode.pipelines.imaging.instances import Kind
 
 log = structlog.get_logger()
 
 
 class Dispatcher:
-    def __init__(self, settings: Settings, studies: Studies, spool: Spool, past: Past, searches: Searches) -> None:
-        self._settings = settings
+    def __init__(self, live: Live, studies: Studies, spool: Spool, past: Past, searches: Searches) -> None:
+        self._live = live
         self._studies = studies
         self._spool = spool
         self._past = past
         self._searches = searches
         self._claims: dict[Worker, Claim] = {}
         """A claim outlives an error in its sweep, such as a full disk, so that its study is not left analysing."""
+        self._priors_in_use: dict[Worker, set[str]] = {}
+        self._unexaminable: set[str] = set()
         self._lock = threading.Lock()
+        self.draining = False
 
     def sweep(self, worker: Worker) -> None:
         """Analyse studies until none is due. If the node stops meanwhile, the next start takes the study up again."""
         with suppress(CancelledError):
             while claim := self._next(worker):
-                self._attempt(worker, claim)
+                try:
+                    (self._examine if claim.history_only else self._attempt)(worker, claim)
+                except Exception as error:
+                    self._failed(claim, error)
                 with self._lock:
                     del self._claims[worker]
+                    self._priors_in_use.pop(worker, None)
+
+    @contextmanager
+    def holding(self) -> Iterator[set[str]]:
+        """No study is taken up meanwhile. Yields the UIDs of those that workers have."""
+        with self._lock:
+            yield {claim.uid for claim in self._claims.values()}.union(*self._priors_in_use.values())
 
     def _next(self, worker: Worker) -> Claim | None:
-        if not worker.warm:
-            worker.warm_up()
-            log.info("worker ready")
+        if not worker.warm and not self.draining:
+            with self._lock:
+                if worker in self._claims:
+                    self._studies.release(self._claims[worker])
+                    del self._claims[worker]
+            log.info("worker ready", device=worker.warm_up())
         with self._lock:
-            if worker not in self._claims:
+            if worker not in self._claims and not self.draining:
                 held = self._searches.sweep() | {claim.uid for claim in self._claims.values()}
-                if claim := self._studies.claim(held):
+                if claim := self._studies.claim(held) or self._studies.unexamined(held | self._unexaminable):
                     self._claims[worker] = claim
             return self._claims.get(worker)
 
     def _attempt(self, worker: Worker, claim: Claim) -> None:
-        started = time.monotonic()
-        try:
-            priors, problem = self._priors(claim)
-            request = self._request(claim, list(priors.values()), problem)
-            result = worker.run(request, self._settings.analysis.deadline_seconds)
-            memories = self._past.store(result, [*priors, claim.known] if claim.known else [])
-            folder = self._spool.write_results(claim.uid, claim.revision, result.files)
-        except (JobFailed, OSError) as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise  # No fault of this study, which keeps its claim and its tries.
-            reason = str(error) if isinstance(error, JobFailed) else describe(error)
-            state = self._studies.fail(claim, reason)
-            log.error("analysis failed", study=claim.id, reason=reason, state=state)
+        settings, started = self._live.settings, time.monotonic()
+        way = (
+            way_of(claim.known, settings, claim.served)
+            if claim.known
+            else Way(None, frozenset(Kind), settings.destinations)
+        )
+        if not way.kinds:
+            self._searches.abandon(claim.uid)
+            self._studies.pass_over(claim, f"Route {way.number} gives it no pipeline.")
+            metrics.OUTCOMES.labels("skipped", "route").inc()
             return
-        objects = [name for name in result.files if name.endswith(".dcm")]
+        metrics.STAGE_SECONDS.labels("queue").observe(max(time.time() - claim.due_at, 0))
+        with metrics.STAGE_SECONDS.labels("priors").time():
+            priors, problem = self._priors(claim)
+        with self._lock:
+            self._priors_in_use[worker] = {prior.uid for prior in priors}
+        request = self._request(claim, way, list(priors.values()), problem)
+        with metrics.STAGE_SECONDS.labels("ct" if Kind.CT in way.kinds else "film").time():
+            result = worker.run(request, settings.analysis.deadline_seconds)
+        memories = self._past.store(result, [*priors, claim.known] if claim.known else [])
+        folder = self._spool.write_results(claim.uid, claim.revision, result.files)
+        findings, objects = result.findings, [name for name in result.files if name.endswith(".dcm")]
         compared = {prior: result.compared[prior.uid] for prior in priors if prior.uid in result.compared}
-        outcome = Outcome(result.findings, result.fingerprint, objects, memories, compared)
-        state, kept = self._studies.finish(claim, outcome, self._settings.destinations)
-        if not kept:
+        outcome = Outcome(findings, result.fingerprint, objects, memories, compared)
+        state, kept = self._studies.finish(claim, outcome, way.destinations)
+        metrics.OUTCOMES.labels(findings.status if findings.reportable else "skipped", findings.reason_code or "").inc()
+        if kept:
+            metrics.count_scores(findings)
+        else:
             self._spool.remove_results(folder)
         log.info(
             "analysis ended",
             revision=claim.revision if kept else None,
             study=claim.id,
             state=state,
-            reason_code=result.findings.reason_code,
+            reason_code=findings.reason_code,
             priors=len(compared),
             seconds=round(time.monotonic() - started, 2),
         )
 
+    def _examine(self, worker: Worker, claim: Claim) -> None:
+        """Make the record of a study that is only history, so that its images may expire."""
+        assert claim.known
+        files = [self._spool.instance(claim.uid, digest) for digest in claim.digests]
+        result = worker.run(JobRequest(files, 0, history_only=True), self._live.settings.analysis.deadline_seconds)
+        self._studies.remember(self._past.store(result, [claim.known]))
+
+    def _failed(self, claim: Claim, error: Exception) -> None:
+        disk_is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if disk_is_full or isinstance(error, CancelledError | OperationalError):
+            raise error  # No fault of this study, which keeps its claim and its tries.
+        reason = str(error) if isinstance(error, JobFailed) else describe(error)
+        if claim.history_only:
+            self._unexaminable.add(claim.uid)
+            log.warning("a study of the history could not be examined", study=claim.id, reason=reason)
+        else:
+            log.error("analysis failed", study=claim.id, reason=reason, state=self._studies.fail(claim, reason))
+            metrics.OUTCOMES.labels("failed", "").inc()
+
     def _priors(self, claim: Claim) -> tuple[dict[KnownStudy, Prior], str | None]:
-        """Also why there may be more. A second try leaves out unexamined priors, since one may have ended the first."""
+        """Also why there may be more. A last try leaves out unexamined priors, since one may have ended the others."""
         if claim.known is None:
             return {}, None
-        return self._past.priors(claim.known, self._searches.conclude(claim.known), examine=not claim.attempts)
+        return self._past.priors(claim.known, self._searches.conclude(claim.known), examine=not claim.is_last_try)
 
-    def _request(self, claim: Claim, priors: list[Prior], priors_problem: str | None) -> JobRequest:
+    def _request(self, claim: Claim, way: Way, priors: list[Prior], priors_problem: str | None) -> JobRequest:
         earlier = (self._spool.results(claim.uid, revision) / SR_FILE for revision in range(claim.revision - 1, 0, -1))
-        files = [self._spool.instance(claim.uid, digest) for digest in claim.digests]
-        purged = claim.known and claim.known.examined and not any(file.exists() for file in files)
+        files, results = (
+            [self._spool.instance(claim.uid, digest) for digest in claim.digests],
+            self._live.settings.results,
+        )
+        expired = not all(file.exists() for file in files)
+        record = self._past.record(claim.known) if expired and claim.known and claim.known.examined else None
+        if expired and not record:
+            raise JobFailed("Its earlier images are no longer here. Send the whole study again.")
         return JobRequest(
-            instances=files,
-            series_number=self._settings.results.series_number + 10 * (claim.revision - 1),
+            instances=[] if record else files,
+            series_number=results.series_number + 10 * (claim.revision - 1),
             revision=claim.revision,
             predecessor=next((path.read_bytes() for path in earlier if path.exists()), None),
             priors=priors,
             priors_problem=priors_problem,
-            record=self._past.record(claim.known) if claim.known and purged else None,
-            forecast=self._settings.results.forecast,
-            empty_frames=self._settings.results.empty_frames,
+            record=record,
+            forecast=results.forecast,
+            empty_frames=results.empty_frames,
+            kinds=way.kinds,
         )

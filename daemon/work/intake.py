@@ -1,18 +1,19 @@
 """Stores arriving instances, tells fetched from forwarded, and decides when a study counts as complete."""
 
+import errno
 import hashlib
 import threading
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
 from pydicom import Dataset
 
-from chestnode.daemon.dimse.entity import IDLE_SECONDS
-from chestnode.daemon.store.arrivals import Arrivals, Image, modality_of
+from chestnode.daemon.config import Settings
+from chestnode.daemon.store.arrivals import Arrivals, Image
 from chestnode.daemon.store.spool import Spool
-from chestnode.pipelines.imaging.instances import Instance, Kind, is_uid, kind_of, text
+from chestnode.pipelines.imaging.instances import Kind, is_uid, kind_of, text
 
 log = structlog.get_logger()
 
@@ -20,8 +21,6 @@ BROKEN_SECONDS = 30
 """The least wait after an association broke off: the sender is likely to try again."""
 FETCH_SECONDS = 2
 """The least wait for the next image of a forwarded study that a fetch corrects."""
-MOST_FILMS = 50
-"""A study with more images is taken for a CT when an older ledger is read."""
 
 
 class UnfitUid(Exception):
@@ -45,51 +44,62 @@ class Fetch:
 
 
 class Intake:
-    def __init__(self, arrivals: Arrivals, spool: Spool, quiet_seconds: float) -> None:
+    def __init__(self, arrivals: Arrivals, spool: Spool, settings: Settings) -> None:
         self._arrivals = arrivals
         self._spool = spool
-        self._quiet_seconds = quiet_seconds
-        self.broken_seconds = max(quiet_seconds, BROKEN_SECONDS)
+        self._quiet_seconds, self._idle_seconds = settings.listener.quiet_seconds, settings.listener.idle_seconds
+        self._least_free_gb = settings.storage.least_free_gb
+        self.broken_seconds = max(self._quiet_seconds, min(self._idle_seconds, BROKEN_SECONDS))
+        self._writing: list[str] = []
         self._sending: dict[Hashable, str] = {}
         """The study that each open association sent last."""
         self._fetches: dict[str, Fetch] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
 
-    def resume(self) -> None:
-        """At a start: give the studies of an older ledger their place in their patients' histories."""
-        for study_uid, digests in self._arrivals.unread():
-            images = []
-            for digest in digests if len(digests) <= MOST_FILMS else digests[:1]:
-                with suppress(Exception):  # The admin may have deleted the file, and a damaged one has been reported.
-                    images.append(Image.of(Instance.read(self._spool.instance(study_uid, digest)).header, digest))
-            if images:
-                self._arrivals.read(study_uid, images)
-
-    def receive(self, association: Hashable, header: Dataset, content: bytes, *, fetched: bool = False) -> None:
+    def receive(
+        self, association: Hashable, header: Dataset, content: bytes, *, fetched: bool = False, caller: str = ""
+    ) -> None:
         """When this returns, the instance is on disk, or is of a kind that we record and do not keep."""
         study_uid = text(header, "StudyInstanceUID")
         if kind_of(header) is Kind.OTHER:
-            if is_uid(study_uid) and (study := self._arrivals.skip(study_uid, modality_of(header))):
+            if is_uid(study_uid) and (study := self._arrivals.skip(header, caller)):
                 log.info("no radiograph or CT so far", study=study)
             with self._lock:
                 self._count(study_uid, fetched)
             return
-        image = Image.of(header, hashlib.sha256(content).hexdigest()[:32])
+        image = Image.of(header, hashlib.sha256(content).hexdigest()[:32], caller)
         if not (is_uid(study_uid) and is_uid(image.uid)):
             raise UnfitUid
-        self._spool.write_instance(study_uid, image.digest, content)
+        if self._spool.free_gb() - len(content) / 1e9 < self._least_free_gb:
+            raise OSError(errno.ENOSPC, "Less than storage.least_free_gb is free")
         with self._lock:
-            if fetched:
-                fetch = self._fetches.get(study_uid, Fetch())
-                leads, fetch.has_image = not fetch.has_image, True
-                self._arrivals.add(image, max(self._quiet_seconds, FETCH_SECONDS), fetched=True, leads=leads)
-            else:
-                if leads := self._sending.get(association) != study_uid:
-                    self._leave(association, self._quiet_seconds)
-                self._sending[association] = study_uid
-                # Until its association ends, a study waits for as long as an association may be silent.
-                self._arrivals.add(image, max(self._quiet_seconds, IDLE_SECONDS), leads=leads)
-            self._count(study_uid, fetched)
+            self._writing.append(study_uid)
+        try:
+            self._spool.write_instance(study_uid, image.digest, content)
+            with self._lock:
+                self._note(association, image, fetched)
+        finally:
+            with self._lock:
+                self._writing.remove(study_uid)
+
+    def _note(self, association: Hashable, image: Image, fetched: bool) -> None:
+        if fetched:
+            fetch = self._fetches.get(image.study_uid, Fetch())
+            leads, fetch.has_image = not fetch.has_image, True
+            self._arrivals.add(image, max(self._quiet_seconds, FETCH_SECONDS), fetched=True, leads=leads)
+        else:
+            if leads := self._sending.get(association) != image.study_uid:
+                self._leave(association, self._quiet_seconds)
+            self._sending[association] = image.study_uid
+            # Until its association ends, a study waits for as long as an association may be silent.
+            self._arrivals.add(image, max(self._quiet_seconds, self._idle_seconds), leads=leads)
+        self._count(image.study_uid, fetched)
+
+    @contextmanager
+    def holding(self) -> Iterator[set[str]]:
+        """Nothing is stored meanwhile. Yields the UIDs of the studies that are arriving."""
+        with self._lock:
+            yield {*self._writing, *self._sending.values(), *self._fetches}
 
     def released(self, association: Hashable) -> None:
         with self._lock:
@@ -103,6 +113,8 @@ class Intake:
     def fetching(self, study_uid: str) -> Iterator[Fetch]:
         """Around all requests for one study. If they fail, unmarked images get a report: better that than none."""
         with self._lock:
+            # A backfill and a search may want the same study.
+            self._lock.wait_for(lambda: study_uid not in self._fetches)
             forwarded = self._arrivals.was_forwarded(study_uid)
             fetch = self._fetches[study_uid] = Fetch()
         try:
@@ -112,7 +124,8 @@ class Intake:
                 self._arrivals.end_fetch(study_uid, only_fetched=all_ours and not forwarded)
         finally:
             with self._lock:
-                self._fetches.pop(study_uid, None)
+                del self._fetches[study_uid]
+                self._lock.notify_all()
 
     def being_fetched(self) -> set[str]:
         with self._lock:

@@ -12,12 +12,14 @@ import structlog
 from pydicom import Dataset
 
 from chestnode.daemon.logs import describe
-from chestnode.daemon.reports.header import read_identity
+from chestnode.daemon.reports.identity import read_identity
 from chestnode.daemon.reports.results import result_files
 from chestnode.daemon.work.messages import UNREADABLE, JobRequest, JobResult, Remembered
 from chestnode.pipelines.analysis import Analysis, NoAnalysis, analyse, report
 from chestnode.pipelines.ct.record import ScanRecord
+from chestnode.pipelines.findings import Findings
 from chestnode.pipelines.imaging.instances import Instance, Kind, text
+from chestnode.pipelines.imaging.stacks import axial_frames
 from chestnode.pipelines.imaging.timeline import Earlier
 from chestnode.pipelines.memory import Records, remember
 from chestnode.pipelines.networks.models import Models
@@ -33,14 +35,17 @@ def released_models() -> Models:
 
 def run_job(request: JobRequest) -> JobResult:
     models = released_models()
+    instances = [] if request.record else _read(request.instances)
+    if request.history_only:
+        uid, kept = text(instances[0].header, "StudyInstanceUID"), remember(instances, models)
+        unreported = Findings(study_instance_uid=uid, status="not_analysed")
+        return JobResult(unreported, {}, "", {uid: _remembered(kept) if kept else None})
     priors, new, problem = _priors(request, models)
-    earlier = Earlier([record for records in priors.values() for record in records], problem)
-    analysis, own, patient = _analyse(request, models, earlier)
+    merged = frozenset(prior.study_uid for prior in request.priors if prior.merged)
+    earlier = Earlier([record for records in priors.values() for record in records], problem, merged)
+    analysis, own, patient = _analyse(request, instances, models, earlier)
     new[analysis.findings.study_instance_uid] = own
-    # `source` counts the films or axial stacks that were on offer, so a late one makes a revision. A reformat does not.
-    found, identity = analysis.findings.model_dump_json(), BytesIO()
-    patient.save_as(identity, implicit_vr=True)
-    fingerprint = hashlib.sha256(found.encode() + identity.getvalue()).hexdigest()
+    fingerprint = _fingerprint(analysis.findings, patient, instances)
     analysis = replace(analysis, findings=analysis.findings.model_copy(update={"revision": request.revision}))
     predecessor = pydicom.dcmread(BytesIO(request.predecessor)) if request.predecessor else None
     used = [] if isinstance(analysis, NoAnalysis) else [prior.study_uid for prior in analysis.priors]
@@ -60,20 +65,31 @@ def run_job(request: JobRequest) -> JobResult:
     )
 
 
-def _analyse(request: JobRequest, models: Models, earlier: Earlier) -> tuple[Analysis, Records, Dataset]:
+def _analyse(
+    request: JobRequest, instances: list[Instance], models: Models, earlier: Earlier
+) -> tuple[Analysis, Records, Dataset]:
     """Also returns the study's records and its identity."""
     analysis: Analysis
     if request.record:
         own = Records.from_bytes(request.record.read_bytes()).under(models)
-        analysis = report(own, models, earlier)
+        analysis = report(own if Kind.CT in request.kinds or not own.film else Records(film=own.film), models, earlier)
     else:
-        instances = _read(request.instances)
-        analysis = analyse(instances, models, earlier)
+        analysis = analyse([i for i in instances if i.kind in request.kinds] or instances, models, earlier)
         if isinstance(analysis, NoAnalysis):
             return analysis, Records(), read_identity(instances[0].header_bytes())
         record = analysis.record
         own = remember(instances, models, record) if isinstance(record, ScanRecord) else Records(film=record)
     return analysis, own, read_identity(analysis.record.header_bytes)
+
+
+def _fingerprint(findings: Findings, patient: Dataset, instances: list[Instance]) -> str:
+    """A further film or axial image changes it, even if it was not used. A scout or a reformat does not."""
+    identity = BytesIO()
+    patient.save_as(identity, implicit_vr=True)
+    usable = {i.uid for i in instances if i.kind is Kind.FILM or (i.kind is Kind.CT and any(axial_frames(i)))}
+    others = sorted(usable - set(findings.source_sop_instance_uids))
+    found = findings.model_dump_json(exclude={"source"}) + " ".join(others)
+    return hashlib.sha256(found.encode() + identity.getvalue()).hexdigest()
 
 
 def _read(paths: Iterable[Path]) -> list[Instance]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chestnode.pipelines.findings import Findings
+from chestnode.pipelines.imaging.instances import Kind
 
 UNREADABLE = "An earlier study could not be read"
 
@@ -16,6 +17,8 @@ class Prior:
     study_uid: str
     record: Path | None = None
     instances: Sequence[Path] = ()
+    merged: bool = False
+    """Whether the admin has declared it the same patient's, although its ID is another."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class JobRequest:
     """Whether the SR and the pictures show a CT's forecast."""
     empty_frames: bool = False
     """Whether the segmentations have a frame for every slice."""
+    kinds: frozenset[Kind] = frozenset(Kind)
+    """Of the images that may be reported on."""
+    history_only: bool = False
+    """Whether only the study's record is wanted."""
 
 
 @dataclass(frozen=True)

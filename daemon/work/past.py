@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from chestnode.daemon.store.history import History, KnownStudy, Memory
+from chestnode.daemon.store.history import History, KnownStudy, Memory, latest_first
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.work.messages import UNREADABLE, JobResult, Prior, Remembered
 from chestnode.pipelines.imaging.instances import Kind
@@ -24,6 +24,8 @@ class Confirmation:
     study_uids: frozenset[str] | None = None
     """None where there is no archive to ask."""
     problem: str | None = None
+    disputed: bool = False
+    """Whether the study itself is listed under another patient."""
 
 
 def _effort(study: KnownStudy) -> int:
@@ -56,13 +58,18 @@ class Past:
         """The priors for a job, and why there may be more."""
         priors: dict[KnownStudy, Prior] = {}
         problem, room = confirmation.problem, MOST_UNEXAMINED * examine
-        for earlier in self._history.before(study):
+        merged = [] if confirmation.disputed else self._history.merged_before(study)
+        for earlier in latest_first([*self._history.before(study), *merged]):
             if not earlier.whole or (earlier.examined and not earlier.memory):
                 continue
-            if confirmation.study_uids is not None and earlier.uid not in confirmation.study_uids:
+            if (
+                confirmation.study_uids is not None
+                and earlier.uid not in confirmation.study_uids
+                and earlier not in merged
+            ):
                 problem = problem or (None if priors else UNCONFIRMED)
             elif (prior := self.source(earlier)) and (prior.record or (room := room - _effort(earlier)) >= 0):
-                priors[earlier] = prior
+                priors[earlier] = replace(prior, merged=earlier in merged)
             elif prior and Kind.CT in study.kinds:
                 problem = problem or TOO_MANY
             else:

@@ -2,10 +2,11 @@
 
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
 
@@ -20,7 +21,17 @@ class JobFailed(Exception):
     """Our fault. The text names no patient."""
 
 
-class Worker:
+class Worker(Protocol):
+    """Runs one job at a time, on this machine or another."""
+
+    @property
+    def warm(self) -> bool: ...
+    def warm_up(self) -> str: ...
+    def run(self, request: JobRequest, deadline_seconds: float) -> JobResult: ...
+    def close(self) -> None: ...
+
+
+class LocalWorker:
     """One process. It is spawned, because a fork would inherit the node's threads and sockets."""
 
     def __init__(self, threads: int) -> None:
@@ -29,13 +40,21 @@ class Worker:
         self._closed = threading.Event()
         self.warm = False
 
-    def warm_up(self) -> None:
-        """Load the libraries and the models, which takes seconds."""
-        self._call(_load, [], None)
+    def warm_up(self) -> str:
+        """Load the libraries and the models, which takes seconds. Returns the device that they run on."""
+        device = self._call(_load, [], None)
         self.warm = True
+        return device
 
     def run(self, request: JobRequest, deadline_seconds: float | None = None) -> JobResult:
-        return self._call(_run, [request], deadline_seconds)
+        try:
+            return self._call(_run, [request], deadline_seconds)
+        except JobFailed:
+            if self.warm:  # The process has survived, and an error on a GPU may have spoilt it for good.
+                self.warm = False
+                self._pool.stop()
+                self._pool.join()
+            raise
 
     def close(self) -> None:
         """Whoever is waiting for a job gets CancelledError."""
@@ -78,6 +97,7 @@ class Worker:
 def _start(threads: int) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     configure_logs()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
@@ -88,10 +108,10 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _load() -> None:
+def _load() -> str:
     from chestnode.daemon.work.job import released_models
 
-    released_models()
+    return released_models().device
 
 
 def _run(request: JobRequest) -> JobResult:
@@ -103,6 +123,6 @@ def _run(request: JobRequest) -> JobResult:
         raise JobFailed(str(error) if isinstance(error, ModelError) else describe(error)) from None
 
 
-def start_workers(count: int) -> list[Worker]:
+def start_workers(count: int) -> list[LocalWorker]:
     """The workers share the cores that this process may use."""
-    return [Worker(max(len(os.sched_getaffinity(0)) // count, 1)) for _ in range(count)]
+    return [LocalWorker(max(len(os.sched_getaffinity(0)) // count, 1)) for _ in range(count)]

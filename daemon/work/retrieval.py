@@ -1,18 +1,18 @@
-"""One search of one archive: confirms the priors that we remember, and fetches those that we lack."""
+"""Asks one archive: confirms the priors that we remember, and fetches the studies that we lack."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from fractions import Fraction
-from functools import partial
 
 import structlog
 from pydicom import Dataset
 
-from chestnode.daemon.config import Peer, Settings
+from chestnode.daemon.config import Live, Peer
 from chestnode.daemon.dimse.archive import Archive, Declined, open_archive
-from chestnode.daemon.dimse.listener import store_instance
+from chestnode.daemon.dimse.listener import storing
 from chestnode.daemon.store.history import History, KnownStudy
 from chestnode.daemon.work.intake import Intake
 from chestnode.daemon.work.past import Past
@@ -71,25 +71,45 @@ def _as_listed(patient: Patient, own_studies: set[str], matches: list[Dataset]) 
 
 
 class Retrieval:
-    def __init__(self, settings: Settings, history: History, past: Past, intake: Intake) -> None:
-        self._settings = settings
+    def __init__(self, live: Live, history: History, past: Past, intake: Intake) -> None:
+        self._live = live
         self._history = history
         self._past = past
         self._intake = intake
 
     def search(self, study: KnownStudy, peer: Peer, progress: Progress) -> None:
-        store = partial(store_instance, receiver=self._intake, fetched=True)
-        with open_archive(self._settings.listener.ae_title, peer, store) as archive:
+        with self._open(peer) as archive:
             if not archive.finds:
                 progress.unsearchable.add(peer)
                 return
             # Corrections come from one archive only. Two that disagree would correct each other for ever.
-            leading = peer is next(iter(self._settings.archives.values()))
+            leading = peer == next(iter(self._live.settings.archives.values()), None)
             known = self._history.before(study)
             listed = self._confirm(archive, study, known, progress, leading)
             progress.considered[peer] = {other.uid for other in known} | listed.keys()
             for kind in sorted(study.kinds):
                 self._complete(archive, replace(study, kinds=frozenset({kind})), listed, progress, leading)
+
+    def chest_studies(self, peer: Peer, patient_id: str, dates: str) -> list[str]:
+        """The UIDs of those that may be, oldest first. An empty ID or range of dates stands for any."""
+        with self._open(peer) as archive:
+            matches = self._studies(archive, PatientID=patient_id, StudyDate=dates)
+        wanted = [m for m in matches if _may_hold(m, "ModalitiesInStudy", _KINDS.values()) and not says_other_part(m)]
+        wanted = [match for match in wanted if patient_id in ("", text(match, "PatientID"))]
+        return [text(m, "StudyInstanceUID") for m in sorted(wanted, key=lambda m: acquired(m) or datetime.min)]
+
+    def backfill(self, peer: Peer, uid: str) -> bool:
+        """Fetch a study unless we have it. Returns whether it has a film or a CT."""
+        if not ((known := self._history.study(uid)) and known.whole and self._past.source(known)):
+            with self._open(peer) as archive:
+                self._fetch(archive, uid, _KINDS.values())
+        return self._history.study(uid) is not None
+
+    @contextmanager
+    def _open(self, peer: Peer) -> Iterator[Archive]:
+        settings = self._live.settings
+        with open_archive(settings, peer, storing(self._intake, settings.listener)) as archive:
+            yield archive
 
     def _confirm(
         self, archive: Archive, study: KnownStudy, known: list[KnownStudy], progress: Progress, leading: bool
@@ -107,7 +127,7 @@ class Retrieval:
                 if doubted is study:
                     return {}
                 self._history.disown(doubted)
-        for other in known[: self._settings.priors.count]:
+        for other in known[: self._live.settings.priors.count]:
             if other.uid in listed and self._lost_its_image(archive, other):
                 del listed[other.uid]
         progress.confirmed |= listed.keys()
@@ -116,7 +136,7 @@ class Retrieval:
     def _complete(
         self, archive: Archive, study: KnownStudy, listed: dict[str, Dataset], progress: Progress, leading: bool
     ) -> None:
-        limits = self._settings.priors
+        limits = self._live.settings.priors
         wanted = Fraction(limits.ct_count if Kind.CT in study.kinds else limits.count)
         for uid in self._earlier(study, listed):
             if wanted <= 0:
@@ -137,7 +157,7 @@ class Retrieval:
     def _earlier(self, study: KnownStudy, listed: dict[str, Dataset]) -> list[str]:
         """The studies within the look-back that may be of the chest, the latest first."""
         assert study.latest
-        window = timedelta(self._settings.priors.look_back_days)
+        window = timedelta(self._live.settings.priors.look_back_days)
         dated: list[tuple[datetime, str]] = []
         for uid, match in listed.items():
             began = acquired(match)

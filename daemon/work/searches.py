@@ -2,19 +2,22 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import structlog
 
-from chestnode.daemon.config import Settings
+from chestnode.daemon.config import Live, Peer
 from chestnode.daemon.dimse.association import Unreachable
 from chestnode.daemon.logs import describe
 from chestnode.daemon.store.history import History, KnownStudy
 from chestnode.daemon.work.intake import Intake
-from chestnode.daemon.work.past import Confirmation, Past
+from chestnode.daemon.work.past import Confirmation
 from chestnode.daemon.work.retrieval import Progress, Retrieval
+from chestnode.daemon.work.routing import way_of
 from chestnode.pipelines.imaging.instances import Kind
 
 log = structlog.get_logger()
@@ -49,18 +52,33 @@ class _Search:
 class Searches:
     """Nothing here outlives the process. After a restart, every waiting study is searched for again."""
 
-    def __init__(self, settings: Settings, history: History, past: Past, intake: Intake) -> None:
-        self._archives = settings.archives
-        self._settings = settings.priors
+    def __init__(self, live: Live, history: History, intake: Intake, retrieval: Retrieval) -> None:
+        self._live = live
+        self._settings = live.settings.priors
         self._history = history
         self._intake = intake
-        self._retrieval = Retrieval(settings, history, past, intake)
+        self._retrieval = retrieval
         self._searches: dict[str, _Search] = {}
+        self._begun: WeakSet[_Search] = WeakSet()
         self._lock = threading.Lock()
         self._slots = {is_ct: threading.Semaphore(AT_ONCE) for is_ct in (False, True)}
         """Apart, because a film has not the time to wait for the fetch of a CT."""
         self._patients: WeakValueDictionary[tuple[str, bool], threading.Semaphore] = WeakValueDictionary()
         """One search per patient and kind at a time, so that a prior is fetched once."""
+
+    @property
+    def _archives(self) -> dict[str, Peer]:
+        return self._live.settings.archives
+
+    @contextmanager
+    def holding(self) -> Iterator[set[str]]:
+        """No search starts meanwhile. Yields the UIDs of the studies that one is under way for."""
+        with self._lock:
+            yield {search.study.uid for search in self._begun if not search.done.is_set()}
+
+    def abandon(self, study_uid: str) -> None:
+        with self._lock:
+            self._searches.pop(study_uid, None)
 
     def sweep(self) -> set[str]:
         """Start the searches that are missing. Returns the studies that are not worth a worker's while yet."""
@@ -68,7 +86,8 @@ class Searches:
         if not self._archives:
             return held
         with self._lock:
-            for study in filter(_comparable, self._history.waiting(AHEAD)):
+            waiting = filter(_comparable, self._history.waiting(AHEAD))
+            for study in (study for study in waiting if way_of(study, self._live.settings).kinds):
                 search = self._searches[study.uid] = self._current(study)
                 if not search.done.is_set() and self._seconds_left(search, study) > 0:
                     held.add(study.uid)
@@ -92,7 +111,7 @@ class Searches:
         if not finished:
             log.warning("priors did not come in time", study=study.id)
         if study.uid in progress.disputed:
-            return Confirmation(frozenset(), DISPUTED)
+            return Confirmation(frozenset(), DISPUTED, disputed=True)
         problem = SLOW if not finished else FAILED if progress.failed else None
         return Confirmation(frozenset(progress.confirmed - progress.disputed), problem)
 
@@ -118,6 +137,7 @@ class Searches:
             _Search(study, progress),
             self._patients.setdefault((study.patient.key, Kind.CT in study.kinds), threading.Semaphore()),
         )
+        self._begun.add(search)
         # A daemon thread, so that an archive that hangs cannot keep the node from stopping.
         threading.Thread(target=self._run, args=[search, turn], daemon=True).start()
         return search
@@ -127,8 +147,7 @@ class Searches:
             # An image of a C-MOVE looked forwarded until the search that fetched it, which had this turn, was over.
             if not ((now := self._history.study(search.study.uid)) and now.forwarded):
                 search.wanted = False
-                with self._lock:
-                    self._searches.pop(search.study.uid, None)
+                self.abandon(search.study.uid)
             for name, peer in self._archives.items() if search.wanted else ():
                 try:
                     self._retrieval.search(search.study, peer, search.progress)

@@ -11,6 +11,7 @@ from chestnode.pipelines.arrays import Floats, Mask
 from chestnode.pipelines.components import bounds
 from chestnode.pipelines.findings import Estimate
 from chestnode.pipelines.networks.gradcam import grad_cam, normalised
+from chestnode.pipelines.networks.runtime import predict
 from chestnode.pipelines.networks.volumetric import Target, VolumeRegressor
 
 SHAPE = (64, 128, 128)
@@ -38,7 +39,7 @@ def extracted_lungs(hu: Floats, lung: Mask) -> Tensor:
 @torch.no_grad()
 def estimate(network: VolumeRegressor, lungs: Tensor) -> dict[str, tuple[Estimate, Floats]]:
     """By name, each target's estimate, and its Grad-CAM over the lungs' bounds."""
-    maps = network(lungs)
+    maps = predict(network, lungs)
 
     def output(index: int, maps: Tensor) -> Tensor:
         return network.estimates(maps.mean((2, 3, 4)))[:, index]

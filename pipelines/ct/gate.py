@@ -6,7 +6,6 @@ from scipy import ndimage
 from chestnode.pipelines.arrays import SIDES, Floats, Labels, Mask, sides_swapped
 from chestnode.pipelines.components import extent
 from chestnode.pipelines.ct.grid import DENSE_HU, PIXEL_MM, STEP_MM, VOXEL_ML, grid_positions_mm
-from chestnode.pipelines.imaging.decoding import DAMAGED
 from chestnode.pipelines.imaging.instances import code
 from chestnode.pipelines.imaging.scope import says_chest, says_other_part
 from chestnode.pipelines.imaging.stacks import THICK_MM, Stack, is_thick
@@ -90,7 +89,7 @@ def _check_unbroken(volume: Volume, through: Mask) -> None:
     steps = np.abs(np.diff(volume.hu[:, ::8, ::8].clip(max=DENSE_HU), axis=0)).mean((1, 2))[through]
     widths = np.diff(volume.stack.positions_mm)[through] / volume.stack.step_mm
     if (steps / widths.clip(1)).max() > np.median(steps) + JUMP_HU:
-        raise Refusal(*DAMAGED)
+        raise Refusal(Reason.UNDECODABLE, "Two neighbouring slices do not fit together, as when a file is damaged.")
 
 
 def _check_steps(stack: Stack, through: Mask) -> list[str]:

@@ -7,7 +7,7 @@ from pydicom import Dataset
 from chestnode.pipelines.arrays import Labels
 from chestnode.pipelines.components import extent
 from chestnode.pipelines.findings import View
-from chestnode.pipelines.imaging.instances import code
+from chestnode.pipelines.imaging.instances import code, items
 
 INSPIRATION_PERCENT = 12
 
@@ -19,7 +19,7 @@ _VIEWS: dict[View, re.Pattern[str]] = {
 
 def view_of(header: Dataset) -> View | None:
     """From the first attribute that names one of the two."""
-    coded = [code(item, "CodeMeaning") for item in header.get("ViewCodeSequence") or ()]
+    coded = [code(item, "CodeMeaning") for item in items(header, "ViewCodeSequence")]
     for words in (code(header, "ViewPosition"), *coded, code(header, "SeriesDescription")):
         named = [view for view, pattern in _VIEWS.items() if pattern.search(words)]
         if len(named) == 1:

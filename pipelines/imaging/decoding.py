@@ -31,8 +31,6 @@ TRANSFER_SYNTAXES = (
 )
 """What the installed codecs really decode, lossless first. They claim JPEG Extended too, but fail on its 12 bits."""
 
-DAMAGED = Reason.UNDECODABLE, "An image's pixels are damaged or incomplete. Send it again."
-
 _RLE_EXCESS = re.compile(r"RLE segment .* (\d+) vs\. (\d+) bytes")
 _JPEG_LS_SIZE = re.compile(rb"\xff\xf7\x00[\x0b\x11].(..)(..)", re.DOTALL)
 _JPEG_2000_SIZE = re.compile(rb"\xff\x4f\xff\x51....(....)(....)", re.DOTALL)
@@ -46,12 +44,22 @@ def decode(dataset: Dataset) -> NDArray[Any]:
     try:
         if syntax.is_compressed:
             _check_streams(dataset, syntax)
+        for keyword, usual in {
+            "SamplesPerPixel": 1,
+            "PlanarConfiguration": 0,
+            "BitsStored": dataset.BitsAllocated,
+        }.items():
+            if dataset.get(keyword) is None:
+                setattr(dataset, keyword, usual)
+        plain = not (syntax.is_compressed or dataset.PixelRepresentation)
         with warnings.catch_warnings(record=True, action="always") as remarks:
-            pixels = pixel_array(dataset, decoding_plugin=_plugin(syntax))
+            pixels = pixel_array(dataset, decoding_plugin=_plugin(syntax), correct_unused_bits=not plain)
         # Some encoders pad an RLE segment by a byte. A longer excess is damage, about which pydicom only warns.
         lengths = filter(None, (_RLE_EXCESS.search(str(remark.message)) for remark in remarks))
         if any(int(length[1]) - int(length[2]) > 1 for length in lengths):
             raise ValueError("An RLE segment is too long.")
+        if plain and pixels.max() >= 2**dataset.BitsStored:
+            pixels = _stored_bits(pixels, dataset)
         if palette := dataset.PhotometricInterpretation == "PALETTE COLOR":
             pixels = apply_color_lut(pixels, dataset)
         if palette or dataset.SamplesPerPixel > 1:
@@ -60,7 +68,16 @@ def decode(dataset: Dataset) -> NDArray[Any]:
     except MemoryError:
         raise
     except Exception as error:  # Each codec fails in its own way.
-        raise Refusal(*DAMAGED) from error
+        raise Refusal(Reason.UNDECODABLE, "An image's pixels are damaged or incomplete. Send it again.") from error
+
+
+def _stored_bits(words: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
+    """Bits beyond Bits Stored are an overlay, or else the header is wrong. The smoother reading is the image."""
+    shift = max(int(dataset.get("HighBit") or 0) + 1 - dataset.BitsStored, 0)
+    readings = (words >> shift) & (2**dataset.BitsStored - 1), words
+    return min(
+        readings, key=lambda pixels: np.square(np.diff(pixels.reshape(-1, dataset.Columns)[::8].astype(float))).sum()
+    )
 
 
 def _check_streams(dataset: Dataset, syntax: uid.UID) -> None:

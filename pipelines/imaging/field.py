@@ -1,6 +1,9 @@
 """The exposed part of a film, without the padding or the collimator's shadow around it."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from chestnode.pipelines.arrays import Floats
@@ -43,15 +46,19 @@ def full_range(field: Floats) -> Floats:
     return np.asarray(scaled.clip(0, 1, out=scaled))
 
 
-def _middle_greys(pixels: Floats) -> tuple[float, float]:
-    """The range of the middle of an image. Greys that fill whole areas, as padding does, are left out."""
+def middle_sample(pixels: NDArray[Any]) -> NDArray[Any]:
+    """Of the middle of an image. Greys that fill whole areas, as padding does, are left out."""
     rows, columns = pixels.shape
     middle = pixels[
         rows // 4 : rows - rows // 4 : rows // 128 + 1, columns // 4 : columns - columns // 4 : columns // 128 + 1
     ]
     inner = middle[1:-1, 1:-1]
     varying = inner[(inner != middle[2:, 2:]) & (inner != middle[:-2, :-2])]
-    low, high = np.percentile(varying if varying.size else middle, [2, 98])
+    return np.asarray(varying if varying.size else middle)
+
+
+def _middle_greys(pixels: Floats) -> tuple[float, float]:
+    low, high = np.percentile(middle_sample(pixels), [2, 98])
     return float(low), float(high)
 
 

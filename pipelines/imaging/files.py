@@ -1,11 +1,12 @@
 """The one way in which a DICOM file is parsed, and the limits that it is held to."""
 
+import re
 import zlib
 from io import BytesIO
 from typing import BinaryIO
 
 from pydicom import Dataset, uid
-from pydicom.datadict import dictionary_has_tag, dictionary_VR
+from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_for_tag
 from pydicom.filereader import read_dataset, read_partial
 from pydicom.tag import Tag
 
@@ -28,6 +29,8 @@ _UNSTATED = {
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+_NEEDED = re.compile("LUT|FunctionalGroups|Issuer")
+"""The sequences whose damage matters. Any other is dropped."""
 _TOO_DEEP = Reason.TOO_LARGE, f"An image's header is nested more than {MAX_NESTING} levels deep."
 
 
@@ -62,6 +65,8 @@ def _parsed(file: BinaryIO, until: int, pixel_bytes: int) -> tuple[Dataset, Bina
         if not dataset.file_meta.get("TransferSyntaxUID"):
             implicit, little_endian = map(bool, dataset.original_encoding)
             dataset.file_meta.TransferSyntaxUID = _UNSTATED[implicit, little_endian]
+        if "SOPClassUID" not in dataset and "MediaStorageSOPClassUID" in dataset.file_meta:
+            dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID
     except RecursionError:
         raise Refusal(*_TOO_DEEP) from None
     except Exception as error:  # pydicom has no one exception for a damaged header.
@@ -92,5 +97,10 @@ def _check_nesting(dataset: Dataset, depth: int) -> None:
     for tag, element in list(dataset.items()):
         unstated = element.VR in (None, "UN")
         if element.VR == "SQ" or (unstated and dictionary_has_tag(tag) and dictionary_VR(tag) == "SQ"):
-            for item in dataset[tag].value if dataset[tag].VR == "SQ" else ():
-                _check_nesting(item, depth + 1)
+            try:
+                for item in dataset[tag].value if dataset[tag].VR == "SQ" else ():
+                    _check_nesting(item, depth + 1)
+            except Exception as error:
+                if depth or isinstance(error, Refusal | RecursionError) or _NEEDED.search(keyword_for_tag(tag)):
+                    raise
+                del dataset[tag]

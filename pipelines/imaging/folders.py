@@ -2,21 +2,21 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 from chestnode.pipelines.imaging.files import has_preamble, may_be_dicom
-from chestnode.pipelines.imaging.instances import Instance, Kind, acquired, is_uid, text, values
+from chestnode.pipelines.imaging.instances import Instance, Kind, acquired, is_uid, items, text, values
 from chestnode.pipelines.imaging.patients import Patient
 from chestnode.pipelines.refusal import Refusal
 
 
 @dataclass
 class FoundStudy:
-    _copies: dict[tuple[str, str], Path] = field(default_factory=dict)
-    """By SOP Instance UID and Patient ID, so that a second copy of an instance counts once."""
+    _copies: dict[Hashable, Path] = field(default_factory=dict)
+    """By SOP Instance UID and patient, so that a second copy of an instance counts once."""
     patient: Patient | None = None
     earliest: datetime = datetime.max
     latest: datetime = datetime.min
@@ -28,9 +28,11 @@ class FoundStudy:
         return list(self._copies.values())
 
     def add(self, instance: Instance) -> None:
-        """Of two copies the larger is kept, since the other may be cut short or lossy."""
-        key = instance.uid, text(instance.header, "PatientID")
-        self._copies[key] = max(self._copies.get(key, instance.path), instance.path, key=os.path.getsize)
+        """Of two whole copies the larger is kept, since the other may be lossy."""
+        key = instance.uid, Patient.of(instance.header), text(instance.header, "PatientName")
+        if (other := self._copies.setdefault(key, instance.path)) != instance.path:
+            copies = Instance.read(other), instance
+            self._copies[key] = max(copies, key=lambda copy: (copy.is_whole, copy.path.stat().st_size)).path
         if instance.kind is not Kind.OTHER and (taken := acquired(instance.header)):
             self.kinds.add(instance.kind)
             self.patient = Patient.of(instance.header)
@@ -82,7 +84,7 @@ def _plain_name(name: str) -> str:
 
 def _listed(dicomdir: Path) -> list[Path]:
     try:
-        records = Instance.read(dicomdir).header.get("DirectoryRecordSequence") or ()
+        records = items(Instance.read(dicomdir).header, "DirectoryRecordSequence")
     except (Refusal, OSError):
         return []
     root = dicomdir.parent

@@ -1,6 +1,7 @@
 """DICOM files as headers, with their pixels decoded on demand."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from enum import StrEnum
@@ -9,9 +10,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, uid
+from pydicom import Dataset, Sequence, uid
 from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
+from pydicom.pixels.utils import get_expected_length
 from pydicom.valuerep import DA, TM
 
 from chestnode.pipelines.imaging import files
@@ -69,6 +71,16 @@ def values(header: Dataset, keyword: str) -> list[Any]:
     if isinstance(value, MultiValue | list):
         return list(value)
     return [] if value is None or value == "" else [value]
+
+
+def items(header: Dataset, keyword: str) -> list[Dataset]:
+    """Of a sequence. One that is absent, or stored as something else, has none."""
+    sequence = header.get(keyword)
+    return list(sequence) if isinstance(sequence, Sequence) else []
+
+
+def first_item(header: Dataset, keyword: str) -> Dataset:
+    return next(iter(items(header, keyword)), Dataset())
 
 
 def text(header: Dataset, keyword: str) -> str:
@@ -154,8 +166,20 @@ class Instance:
         with self.path.open("rb") as file:
             return files.header_bytes(file, files.IDENTITY if self.fault else files.PIXELS)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the file reaches the end of its pixels."""
+        with suppress(Refusal, AttributeError, TypeError):
+            dataset = self._with_pixels()
+            stored = len(dataset.PixelData)
+            return bool(dataset.file_meta.TransferSyntaxUID.is_compressed or stored >= get_expected_length(dataset))
+        return False
+
     def frames(self) -> NDArray[Any]:
         """Stored values, as (frame, row, column)."""
+        return decode(self._with_pixels())
+
+    def _with_pixels(self) -> Dataset:
         if self.fault:
             raise self.fault
         area = int(number(self.header, "Rows", 0) * number(self.header, "Columns", 0))
@@ -164,4 +188,4 @@ class Instance:
         if number(self.header, "BitsAllocated", 0) > 16:
             raise Refusal(Reason.UNDECODABLE, "An image has over 16 bits per pixel, which no film or CT may have.")
         with self.path.open("rb") as file:
-            return decode(files.parse(file, files.END, 3 * area * self.frame_count))
+            return files.parse(file, files.END, 3 * area * self.frame_count)

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydicom import Dataset
 
-from chestnode.pipelines.imaging.instances import code, parse_date, text
+from chestnode.pipelines.imaging.instances import code, first_item, parse_date, text
 
 _PLACEHOLDER = re.compile(
     r"|0+|9{3,}|X+|ANON(YM(OUS|I[SZ]ED?)?)?|UNK(NOWN)?|UNBEKANNT|INCONNU|UNIDENTIFIED|NONE|NULL|NIL|NA|NO(PATIENT)?ID"
@@ -34,7 +34,7 @@ class Patient:
 
     @classmethod
     def of(cls, header: Dataset) -> Self:
-        qualifiers = next(iter(header.get("IssuerOfPatientIDQualifiersSequence") or ()), Dataset())
+        qualifiers = first_item(header, "IssuerOfPatientIDQualifiersSequence")
         issuer = text(header, "IssuerOfPatientID") or text(qualifiers, "UniversalEntityID")
         born = parse_date(text(header, "PatientBirthDate"))
         return cls(text(header, "PatientID"), issuer, born.isoformat() if born else "", sex_of(header))

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from chestnode.pipelines.arrays import Floats
-from chestnode.pipelines.imaging.field import exposed_field, full_range
-from chestnode.pipelines.imaging.instances import Instance, code, number, numbers, text
+from chestnode.pipelines.imaging.field import exposed_field, full_range, middle_sample
+from chestnode.pipelines.imaging.instances import Instance, code, first_item, number, numbers, text
 from chestnode.pipelines.imaging.orientation import Orientation
 from chestnode.pipelines.refusal import Reason, Refusal
 
@@ -17,6 +17,7 @@ Table = NDArray[np.float64]
 
 FEWEST_PIXELS = 200
 FEWEST_GREYS = 16
+HIDDEN = 0.05
 _TOO_SMALL = Reason.TOO_SMALL, "The image is too small to judge. Send the film at its full size."
 
 
@@ -39,21 +40,35 @@ def read_radiograph(instance: Instance) -> Radiograph:
     stored = instance.frames()[0]
     if min(stored.shape) < FEWEST_PIXELS:
         raise Refusal(*_TOO_SMALL)
-    shown = _displayed(stored, header)
+    top, bottom, left, right = _shutter(header)
+    shown = _displayed(stored[top:bottom, left:right], header)
     rows, columns = exposed_field(shown)
     field = shown[rows, columns]
     if min(field.shape) < FEWEST_PIXELS / 2:
         raise Refusal(*_TOO_SMALL)
     orientation = replace(
-        orientation_of(header), stored_shape=(len(field), field.shape[1]), corner=(rows.start, columns.start)
+        orientation_of(header),
+        stored_shape=(len(field), field.shape[1]),
+        corner=(top + rows.start, left + columns.start),
     )
     return Radiograph(np.ascontiguousarray(orientation.upright(full_range(field))), orientation)
+
+
+def _shutter(header: Dataset) -> tuple[int, int, int, int]:
+    """The rows and columns that a viewer leaves visible. A shutter that cannot be right is ignored."""
+    edges = "UpperHorizontal", "LowerHorizontal", "LeftVertical", "RightVertical"
+    top, bottom, left, right = (int(number(header, f"Shutter{edge}Edge", 0)) for edge in edges)
+    top, bottom, left, right = max(top - 1, 0), min(bottom, header.Rows), max(left - 1, 0), min(right, header.Columns)
+    if "RECTANGULAR" in code(header, "ShutterShape") and min(bottom - top, right - left) >= FEWEST_PIXELS:
+        return top, bottom, left, right
+    return 0, header.Rows, 0, header.Columns
 
 
 def _displayed(stored: NDArray[Any], header: Dataset) -> Floats:
     """The display pipeline runs on the table of possible values, which is far smaller than the image."""
     lowest = int(stored.min())
-    table = _windowed(_rescaled(np.arange(lowest, int(stored.max()) + 1.0), header), header)
+    values = _rescaled(np.arange(lowest, int(stored.max()) + 1.0), header)
+    table = _windowed(values, header, values[middle_sample(stored).astype(np.int32) - lowest])
     # The two attributes describe one and the same inversion.
     if code(header, "PhotometricInterpretation") == "MONOCHROME1" or code(header, "PresentationLUTShape") == "INVERSE":
         table = -table
@@ -71,25 +86,28 @@ def _rescaled(values: Table, header: Dataset) -> Table:
     return values * (number(header, "RescaleSlope", 1) or 1) + number(header, "RescaleIntercept", 0)
 
 
-def _windowed(values: Table, header: Dataset) -> Table:
+def _windowed(values: Table, header: Dataset, middle: Table) -> Table:
+    """A window is only how somebody last looked at the film. One that hides part of its `middle` is not applied."""
     if (looked_up := _looked_up(values, header, "VOILUTSequence")) is not None:
         return looked_up
     centres, width = numbers(header, "WindowCenter"), number(header, "WindowWidth", 0)
-    if not centres or width <= 1:
+    if not centres or width <= 1 or np.mean(np.abs(middle - centres[0]) > width / 2) > HIDDEN:
         return values
     across = (values - centres[0]) / width
     return np.tanh(2 * across) if code(header, "VOILUTFunction") == "SIGMOID" else across.clip(-0.5, 0.5)
 
 
 def _looked_up(values: Table, header: Dataset, keyword: str) -> Table | None:
-    lut = (header.get(keyword) or [Dataset()])[0]
+    lut = first_item(header, keyword)
     descriptor, data = numbers(lut, "LUTDescriptor"), lut.get("LUTData")
     if len(descriptor) != 3 or not data:
         return None
     if isinstance(data, bytes):
         word = "<u2" if header.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
         data = np.frombuffer(data, "u1" if len(data) == (descriptor[0] or 65536) else word)
-    return np.array(data, np.float64, ndmin=1).take(np.rint(values - descriptor[1]).astype(int), mode="clip")
+    # The first value may be negative, and a file need not say so.
+    first = descriptor[1] - 65536 * (descriptor[1] >= 32768 and descriptor[1] > values.max())
+    return np.array(data, np.float64, ndmin=1).take(np.rint(values - first).astype(int), mode="clip")
 
 
 def orientation_of(header: Dataset) -> Orientation:

@@ -63,7 +63,7 @@ def check_adult(header: Dataset) -> None:
 
 
 def check_one_patient(headers: list[Dataset]) -> None:
-    """A detail that one header lacks is no difference. Names count only where the ID tells nobody apart."""
+    """A detail that one header lacks is no difference. Names count where no birth date confirms a real ID."""
     patients = set(map(Patient.of, headers))
     details = {
         "patient IDs": {patient.id for patient in patients},
@@ -71,7 +71,7 @@ def check_one_patient(headers: list[Dataset]) -> None:
         "birth dates": {patient.birth_date for patient in patients} - {""},
         "sexes": {patient.sex for patient in patients} - {""},
     }
-    if not all(patient.identified for patient in patients):
+    if not all(patient.identified for patient in patients) or not details["birth dates"]:
         details["patient names"] = {re.sub(r"\W", "", code(header, "PatientName")) for header in headers} - {""}
     for name, found in details.items():
         if len(found) > 1:

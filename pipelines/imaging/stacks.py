@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from chestnode.pipelines.imaging.instances import Instance, code, number, numbers, text
+from chestnode.pipelines.imaging.instances import Instance, acquired, code, first_item, items, number, numbers, text
+from chestnode.pipelines.imaging.passes import SHORTEST_MM, passes
 from chestnode.pipelines.imaging.scope import SERIES_TAGS, says_chest, says_other_part
 
 STEEPEST_DEGREES = 35
@@ -19,6 +21,14 @@ THICK_MM = 5.0
 _NOT_ATTENUATION = re.compile(
     r"(?<![A-Z])(LOCALIZER|MIP|MINIP|MAX_IP|MIN_IP|MAXIMUM|MINIMUM|PERFUSION|IODINE)(?![A-Z])"
 )
+_PROJECTION = re.compile(r"(?<![A-Z])(LOCALIZER|MIP|MINIP)(?![A-Z])")
+_ACQUISITION = {
+    "AcquisitionNumber": "UnassignedPerFrameConvertedAttributesSequence",
+    "ConvolutionKernel": "CTReconstructionSequence",
+    "SliceThickness": "PixelMeasuresSequence",
+    **dict.fromkeys(("FrameAcquisitionNumber", "StackID", "TemporalPositionIndex"), "FrameContentSequence"),
+}
+"""What may tell two acquisitions apart, with the functional group that an enhanced object keeps it in."""
 _OTHER_UNITS = ("Z_EFF", "ED", "EDW", "MGML", "PCT")
 """Of the maps that a dual-energy scanner adds."""
 _EXPIRATION = re.compile(r"(?<![A-Z])EXS?P(IR|(?![A-Z]))")
@@ -51,11 +61,21 @@ class Frame:
     def position_mm(self) -> float:
         return float(self.origin_mm @ self.normal)
 
+    @property
+    def acquired(self) -> datetime | None:
+        return acquired(self.instance.header)
+
+    def is_like(self, other: "Frame") -> bool:
+        """In plane and pixel size, to within the rounding of headers."""
+        differences = *(self.cosines - other.cosines).flat, *np.subtract(self.pixel_mm, other.pixel_mm)
+        return bool(max(map(abs, differences)) < 0.005)
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
     frames: list[Frame]
     """From the feet to the head."""
+    spliced: bool = False
 
     @property
     def header(self) -> Dataset:
@@ -84,31 +104,37 @@ def is_thick(step_mm: float) -> bool:
 
 def axial_stacks(instances: Sequence[Instance]) -> list[Stack]:
     """Scouts and other odd images differ in orientation, matrix or spacing, and so fall out of their series."""
-    groups: dict[Hashable, list[Frame]] = defaultdict(list)
-    for instance in sorted(
-        instances, key=lambda instance: (number(instance.header, "InstanceNumber", 0), instance.uid)
-    ):
-        series = tuple(text(instance.header, keyword) for keyword in ("SeriesInstanceUID", "Rows", "Columns"))
-        for frame in _axial_frames(instance):
-            groups[series, *frame.cosines.round(2).flat, *np.round(frame.pixel_mm, 2)].append(frame)
-    return sorted((stack for frames in groups.values() for stack in _acquisitions(frames)), key=_preference)
+    groups: dict[Hashable, list[list[Frame]]] = defaultdict(list)
+    for instance in sorted(instances, key=lambda image: (number(image.header, "InstanceNumber", 0), image.uid)):
+        series = groups[tuple(text(instance.header, keyword) for keyword in ("SeriesInstanceUID", "Rows", "Columns"))]
+        for frame in axial_frames(instance):
+            if alike := next((frames for frames in series if frames[0].is_like(frame)), None):
+                alike.append(frame)
+            else:
+                series.append([frame])
+    stacks = (_stack(*part) for series in groups.values() for frames in series for part in passes(frames))
+    return sorted(stacks, key=_preference)
 
 
-def _axial_frames(instance: Instance) -> Iterator[Frame]:
+def axial_frames(instance: Instance) -> Iterator[Frame]:
     header = instance.header
-    if _NOT_ATTENUATION.search(f"{code(header, 'ImageType')} {code(header, 'SeriesDescription')}"):
+    image_type, description = code(header, "ImageType"), code(header, "SeriesDescription")
+    # An original may well be described as "maximum inspiration" or "with iodine".
+    described = _PROJECTION if image_type.startswith("ORIGINAL") else _NOT_ATTENUATION
+    if _NOT_ATTENUATION.search(image_type) or described.search(description):
         return
-    run = [text(header, keyword) for keyword in ("AcquisitionNumber", "ConvolutionKernel", "SliceThickness")]
-    for index in range(max(len(header.get("PerFrameFunctionalGroupsSequence") or ()), 1)):
-        cosines = numbers(_macro(header, index, "PlaneOrientationSequence"), "ImageOrientationPatient")
-        origin = numbers(_macro(header, index, "PlanePositionSequence"), "ImagePositionPatient")
-        spacing = numbers(_macro(header, index, "PixelMeasuresSequence"), "PixelSpacing")
-        rescale = _macro(header, index, "PixelValueTransformationSequence")
-        content = _macro(header, index, "FrameContentSequence")
+    shared = first_item(header, "SharedFunctionalGroupsSequence")
+    for index, own in enumerate(items(header, "PerFrameFunctionalGroupsSequence") or [Dataset()]):
+        macro = partial(_macro, own, shared, header)
+        cosines = numbers(macro("PlaneOrientationSequence"), "ImageOrientationPatient")
+        origin = numbers(macro("PlanePositionSequence"), "ImagePositionPatient")
+        spacing = numbers(macro("PixelMeasuresSequence"), "PixelSpacing")
+        rescale = macro("PixelValueTransformationSequence")
         intercept = numbers(rescale, "RescaleIntercept")
         if (len(cosines), len(origin), len(spacing), len(intercept)) != (6, 3, 2, 1) or min(spacing) <= 0:
             continue
-        if code(rescale, "RescaleType") in _OTHER_UNITS:
+        frame_type = code(macro("CTImageFrameTypeSequence"), "FrameType")
+        if code(rescale, "RescaleType") in _OTHER_UNITS or _NOT_ATTENUATION.search(frame_type):
             continue
         frame = Frame(
             instance,
@@ -118,49 +144,34 @@ def _axial_frames(instance: Instance) -> Iterator[Frame]:
             (spacing[0], spacing[1]),
             number(rescale, "RescaleSlope", 1),
             intercept[0],
-            (*run, text(content, "StackID"), text(content, "TemporalPositionIndex")),
+            tuple(text(macro(sequence), keyword) for keyword, sequence in _ACQUISITION.items()),
         )
         if frame.normal[2] > np.cos(np.radians(STEEPEST_DEGREES)):
             yield frame
 
 
-def _macro(header: Dataset, index: int, keyword: str) -> Dataset:
+def _macro(own: Dataset, shared: Dataset, header: Dataset, keyword: str) -> Dataset:
     """Where a frame's attributes are: in its own functional groups, in the shared ones, or at the top level."""
-    own = (header.get("PerFrameFunctionalGroupsSequence") or [])[index : index + 1]
-    for groups in (*own, *(header.get("SharedFunctionalGroupsSequence") or ())):
-        if groups.get(keyword):
-            item: Dataset = groups.get(keyword)[0]
-            return item
-    return header
+    return next((item for groups in (own, shared) if groups for item in items(groups, keyword)), header)
 
 
-def _acquisitions(frames: list[Frame]) -> list[Stack]:
-    """Split by acquisition only where one covers another's ground: a sequential scan numbers every rotation."""
-    acquisitions = defaultdict(list)
-    for frame in frames:
-        acquisitions[frame.acquisition].append(frame)
-    stacks = [_stack(part) for part in acquisitions.values()]
-    whole = _stack(frames)
-    covered_mm = sum(np.ptp(stack.positions_mm) for stack in stacks)
-    return stacks if covered_mm > 1.1 * np.ptp(whole.positions_mm) else [whole]
-
-
-def _stack(frames: list[Frame]) -> Stack:
+def _stack(frames: list[Frame], spliced: bool) -> Stack:
     """Of several images at one position, the first is kept."""
     kept: list[Frame] = []
     for frame in sorted(frames, key=lambda frame: round(frame.position_mm, 2)):
         if not kept or frame.position_mm - kept[-1].position_mm > SAME_POSITION_MM:
             kept.append(frame)
-    return Stack(kept)
+    return Stack(kept, spliced)
 
 
 def _preference(stack: Stack) -> tuple[object, ...]:
     header, length_mm = stack.header, float(np.ptp(stack.positions_mm))
     return (
-        length_mm < 150,
+        length_mm < SHORTEST_MM,
         stack.expiratory,
         says_other_part(header, SERIES_TAGS),
         not says_chest(header, SERIES_TAGS),
+        stack.spliced,
         is_thick(stack.step_mm),
         bool(text(header, "ContrastBolusAgent")),
         not code(header, "ImageType").startswith("ORIGINAL"),

@@ -79,6 +79,8 @@ class Earlier:
     records: Sequence[Dated] = ()
     problem: str | None = None
     """Why there may be more, as the start of a sentence."""
+    merged: frozenset[str] = frozenset()
+    """The UIDs of studies that are known to be the patient's, whatever their headers say."""
 
     @property
     def warnings(self) -> list[str]:
@@ -92,9 +94,11 @@ class Earlier:
         if not own.acquired:
             return [], f"The {own.noun} has no date, {_NONE}"
         alike = (record for record in self.records if isinstance(record, type(own)))
-        others = [r for r in alike if r.study_uid != own.study_uid and own.patient.matches(r.patient)]
+        same = (r for r in alike if r.study_uid in self.merged or own.patient.matches(r.patient))
+        others = [r for r in same if r.study_uid != own.study_uid]
         before = sorted((r for r in others if r.precedes(own)), key=lambda r: (r.when, r.sop_uid))
-        if any(one.contradicts(other) for one, other in combinations({r.patient for r in before}, 2)):
+        identities = {r.patient for r in before if r.study_uid not in self.merged}
+        if any(one.contradicts(other) for one, other in combinations(identities, 2)):
             return [], f"Earlier {own.noun}s under this patient ID disagree in birth date or sex, {_NONE}"
         # Of images whose order among themselves is unknown, the one that sorts last stands for all.
         ordered = [one for one, following in pairwise([*before, own]) if one.precedes(following)]

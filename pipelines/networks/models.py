@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from torch import nn
 
-from chestnode.pipelines.networks.runtime import restore
+from chestnode.pipelines.networks.runtime import accelerated, best_device, restore
 from chestnode.weights.registry import MODELS, Registry, is_regressor
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -12,10 +12,12 @@ Network = TypeVar("Network", bound=nn.Module)
 
 class Models:
     def __init__(self, registry: Registry) -> None:
-        entries = registry.entries()
+        self.device, entries = best_device(), registry.entries()
         markers = [name for name, entry in entries.items() if is_regressor(name) and entry.beats_baseline]
         self._entries = {name: registry.entry(name) for name in (*MODELS, *markers)}
-        self._networks = {name: restore(name, registry.read_proven(name)) for name in self._entries}
+        self._networks = {
+            name: accelerated(restore(name, registry.read_proven(name)), self.device) for name in self._entries
+        }
 
     def __getitem__(self, name: str) -> nn.Module:
         return self._networks[name]

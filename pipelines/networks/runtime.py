@@ -1,5 +1,9 @@
 """Turns stored weights into networks, and runs them."""
 
+from contextlib import suppress
+from copy import deepcopy
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +12,8 @@ from chestnode.pipelines.networks.storage import read_state
 from chestnode.weights.registry import REGRESSION, is_regressor
 
 BATCH = 8
+_ON_GPU: WeakKeyDictionary[nn.Module, nn.Module] = WeakKeyDictionary()
+"""Twins for the forward passes. Heads and Grad-CAM are small, and stay with the originals on the CPU."""
 
 
 def restore(name: str, weights: bytes) -> nn.Module:
@@ -22,6 +28,29 @@ def channels_last(network: nn.Module) -> nn.Module:
     return nn.utils.convert_conv3d_weight_memory_format(network, torch.channels_last_3d)
 
 
+def best_device() -> str:
+    """A GPU counts only if a convolution runs on it: torch also lists those that it has no kernels for."""
+    with suppress(RuntimeError):
+        if torch.cuda.is_available():
+            nn.Conv2d(1, 1, 3).cuda()(torch.ones(1, 1, 8, 8, device="cuda")).sum().item()
+            return "cuda"
+    return "cpu"
+
+
+def accelerated(network: nn.Module, device: str) -> nn.Module:
+    """Have `predict` run this network on the device. Its weights must not change afterwards."""
+    if device == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # It rounds enough to move an outline.
+        _ON_GPU[network] = deepcopy(network).cuda()
+    return network
+
+
 @torch.no_grad()
 def predict(network: nn.Module, images: Tensor) -> Tensor:
-    return torch.cat([network(batch.contiguous(memory_format=torch.channels_last)) for batch in images.split(BATCH)])
+    """Of slices or volumes. What goes in and comes out is on the CPU."""
+    network = _ON_GPU.get(network, network)
+    device = next(network.parameters()).device
+    layout = torch.channels_last if images.ndim == 4 else torch.contiguous_format
+    return torch.cat(
+        [network(batch.to(device).contiguous(memory_format=layout)).cpu() for batch in images.split(BATCH)]
+    )

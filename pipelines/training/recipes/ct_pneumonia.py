@@ -73,7 +73,7 @@ def _features(scan: Scan, positive: bool) -> Tensor:
     images = [region_image(region, scan.hu, scan.lungs) for region in regions]
     images += [region_image(region, other, scan.lungs).flip(3) for region in regions if not scan.is_slice]
     with fast_precision():
-        return predict(_backbone(), torch.cat(images).to(DEVICE)).float().mean((2, 3))
+        return predict(_backbone(), torch.cat(images)).float().mean((2, 3)).to(DEVICE)
 
 
 @cache

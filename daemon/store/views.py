@@ -1,0 +1,145 @@
+"""The ledger as the web pages, the metrics and `show` read it."""
+
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, false, func, or_, select, true
+
+from chestnode.daemon.errors import CommandError
+from chestnode.daemon.store import merges, rows
+from chestnode.daemon.store.commitments import unconfirmed
+from chestnode.daemon.store.ledger import Ledger
+from chestnode.daemon.store.schema import EVERY_PEER, Delivery, State, history, outbox, pauses, studies, users
+
+PAGE = 200
+_URGENCY = {"worse": 0, "mixed": 1}
+_KEPT = studies.c.state != State.PURGED
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What waits for one peer."""
+
+    files: int = 0
+    oldest_seconds: float = 0
+    problem: str | None = None
+    paused: bool = False
+    uncommitted: int = 0
+
+
+def brief(study: Row[Any]) -> dict[str, Any]:
+    """What the study's current results say. Empty if it has none."""
+    return dict(json.loads(study.brief)) if study.stands and study.brief else {}
+
+
+def _studies(connection: Connection, where: ColumnElement[bool], limit: int | None = None) -> list[Row[Any]]:
+    """The latest to arrive first."""
+    query = select(studies, history.c.latest.label("acquired")).outerjoin(history).where(_KEPT, where)
+    return list(connection.execute(query.order_by(studies.c.id.desc()).limit(limit)))
+
+
+def _of_patient(connection: Connection, study: Row[Any]) -> list[Row[Any]]:
+    """The latest to be taken first."""
+    patient = rows.patient_of(study)
+    if not (patient and patient.identified):
+        return [study]
+    group = merges.group(connection, merges.identity_of(patient))
+    found = _studies(connection, group.studies)
+    same = [row for row in found if (other := rows.patient_of(row)) and group.joins(patient, other)]
+    return sorted(same, key=lambda row: row.acquired or datetime.min, reverse=True)
+
+
+class Views:
+    def __init__(self, ledger: Ledger) -> None:
+        self._transaction = ledger.transaction
+
+    def study(self, name: str) -> Row[Any]:
+        """By Study Instance UID, accession number or its own number. With a # before it, that alone counts."""
+        number = re.fullmatch(r"#?([0-9]{1,15})", name)
+        named = studies.c.id == int(number[1]) if number else false()
+        if not (number and name.startswith("#")):
+            named |= (studies.c.uid == name) | (studies.c.accession == name)
+        with self._transaction() as connection:
+            found = _studies(connection, named, PAGE) if name else []
+        if len(found) != 1:
+            numbers = ", ".join(f"'#{study.id}'" for study in found)
+            raise CommandError(f"That fits several studies. Name one of {numbers}." if found else "No such study.")
+        return found[0]
+
+    def numbered(self, number: int) -> Row[Any]:
+        return self.study(f"#{number}")
+
+    def search(self, words: str = "", state: str = "") -> list[Row[Any]]:
+        exact = [column == words for column in studies.c["uid", "accession", "patient_id"]]
+        fits = or_(*exact, studies.c.patient_name.icontains(words, autoescape=True)) if words else true()
+        with self._transaction() as connection:
+            return _studies(connection, fits & (studies.c.state == state if state else true()), PAGE)
+
+    def of_patient(self, study: Row[Any]) -> list[Row[Any]]:
+        with self._transaction() as connection:
+            return _of_patient(connection, study)
+
+    def ward(self, days: float) -> list[Row[Any]]:
+        """The latest chest study of each patient who had one forwarded in so many days, the worsening first."""
+        reported = studies.c.forwarded & (studies.c.state != State.SKIPPED) & ~studies.c.excluded
+        latest: dict[int, Row[Any]] = {}
+        seen: set[int] = set()
+        with self._transaction() as connection:
+            recent = _studies(connection, reported & (studies.c.received_at > time.time() - days * 86_400))
+        for study in recent:
+            if study.id not in seen:
+                own = [s for s in self.of_patient(study) if s.forwarded and s.state != State.SKIPPED and not s.excluded]
+                seen.update(other.id for other in own)
+                latest |= {other.id: other for other in own[:1]}
+
+        def urgency(study: Row[Any]) -> tuple[int, float]:
+            said = brief(study)
+            return _URGENCY.get(said.get("verdict", ""), 2), -said.get("change", 0)
+
+        return sorted(latest.values(), key=urgency)
+
+    def deliveries(self, study: Row[Any]) -> list[Row[Any]]:
+        latest = outbox.c.study_id == study.id, outbox.c.revision == study.revision
+        with self._transaction() as connection:
+            return list(connection.execute(select(outbox).where(*latest).order_by(outbox.c.peer, outbox.c.id)))
+
+    def failed(self) -> list[int]:
+        with self._transaction() as connection:
+            return list(connection.scalars(select(studies.c.id).where(studies.c.state == State.FAILED)))
+
+    def counts(self) -> Counter[str]:
+        """Of studies, by state."""
+        with self._transaction() as connection:
+            counted = connection.execute(select(studies.c.state, func.count()).where(_KEPT).group_by(studies.c.state))
+            return Counter(dict(counted.tuples().all()))
+
+    def queue_age_seconds(self) -> float:
+        """For how long the oldest complete study has been without its results."""
+        unfinished = studies.c.state.in_([State.RECEIVING, State.ANALYSING])
+        with self._transaction() as connection:
+            due_at = connection.scalar(select(func.min(studies.c.due_at)).where(unfinished))
+            return max(time.time() - due_at, 0) if due_at else 0
+
+    def backlogs(self, peers: Collection[str], committers: Collection[str]) -> dict[str, Backlog]:
+        """For these peers, and for any former one that results still wait for."""
+        totals = select(outbox.c.peer, func.count(), func.min(outbox.c.queued_at), func.max(outbox.c.problem))
+        open_questions = select(outbox.c.peer, func.count()).join(studies).where(unconfirmed(committers))
+        with self._transaction() as connection:
+            pending = connection.execute(totals.where(outbox.c.state == Delivery.PENDING).group_by(outbox.c.peer))
+            waiting = {peer: (count, time.time() - oldest, problem) for peer, count, oldest, problem in pending}
+            uncommitted = dict(connection.execute(open_questions.group_by(outbox.c.peer)).tuples().all())
+            paused = set(connection.scalars(select(pauses.c.peer)))
+        return {
+            peer: Backlog(*waiting.get(peer, (0, 0, None)), bool(paused & {peer, EVERY_PEER}), uncommitted.get(peer, 0))
+            for peer in (*peers, *waiting)
+        }
+
+    def password_hashes(self) -> dict[str, str]:
+        with self._transaction() as connection:
+            return dict(connection.execute(select(users.c.name, users.c.password_hash)).tuples().all())

@@ -1,0 +1,191 @@
+"""The commands that inspect and steer studies. Each yields the lines to print, or its progress."""
+
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import Row
+
+from chestnode.daemon.config import Live, Peer
+from chestnode.daemon.dimse.association import Unreachable
+from chestnode.daemon.errors import CommandError
+from chestnode.daemon.reports import wording
+from chestnode.daemon.store.events import Action, Events
+from chestnode.daemon.store.history import History
+from chestnode.daemon.store.ledger import Ledger
+from chestnode.daemon.store.schema import EVERY_PEER, State
+from chestnode.daemon.store.spool import Spool
+from chestnode.daemon.store.steering import Steering
+from chestnode.daemon.store.views import Views
+from chestnode.daemon.work.control import Output, Step
+from chestnode.daemon.work.retention import Retention
+from chestnode.daemon.work.retrieval import Retrieval
+from chestnode.daemon.work.routing import way_of
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number} {one if number == 1 else many}"
+
+
+def _reissued(count: int) -> str:
+    return f" {_count(count, 'report rested on it, and is', 'reports rested on it, and are')} reissued." * bool(count)
+
+
+@dataclass(frozen=True)
+class Commands:
+    live: Live
+    ledger: Ledger
+    spool: Spool
+    retention: Retention
+    retrieval: Retrieval
+    running: bool
+    actor: str
+
+    def show(self, study: str) -> Output:
+        found, events = self._views.study(study), Events(self.ledger)
+        timeline = events.of(found.id)
+        events.note(Action.VIEWED, found.id, "show", self.actor)
+        facts = {
+            "Study": f"{found.id}, {found.modality}, {found.uid}",
+            "Patient": " ".join(filter(None, (found.patient_id, found.patient_name))),
+            "Accession": found.accession,
+            "Taken": found.acquired,
+            "State": found.state + ", excluded from the history" * found.excluded,
+            "Reason": found.reason,
+            "Problem": found.problem,
+            "Revision": found.revision,
+        }
+        yield from (f"{name:10} {value}" for name, value in facts.items() if value)
+        if found.stands and (findings := self.spool.findings(found.uid, found.revision)):
+            yield from (f"{'':10} {line}" for line in (*wording.lines(findings), findings.source, found.models) if line)
+        for row in self._views.deliveries(found):
+            fate = ", ".join(filter(None, (row.state, row.commitment, row.problem)))
+            yield f"{'':10} {row.file} to {row.peer}: {fate}"
+        yield ""
+        for event in timeline:
+            at = datetime.fromisoformat(event["at"]).astimezone()
+            yield f"{at:%Y-%m-%d %H:%M:%S}  {event['action']:9}  {event['actor']:16}  {event['detail']}".rstrip()
+
+    def retry(self, studies: list[str], failed: bool) -> Output:
+        numbers = [self._views.study(name).id for name in studies] + self._views.failed() * failed
+        for number in numbers:
+            self._steering.retry(number)
+        yield f"{_count(len(numbers), 'study', 'studies')} will be analysed again{self._when}."
+
+    def resend(self, studies: list[str], peer: str | None) -> Output:
+        for study in [self._views.study(name) for name in studies]:
+            peers = {peer: self._destination(peer)} if peer else self._routed(study)
+            files = [path.name for path in sorted(self.spool.results(study.uid, study.revision).glob("*.dcm"))]
+            self._steering.resend(study.id, study.revision, files, peers)
+            yield f"Revision {study.revision} of study {study.id} will be sent to {', '.join(peers)}{self._when}."
+
+    def fetch(self, patient_id: str | None, days: list[str], peer: str | None, send: bool) -> Output:
+        archives = self.live.settings.archives
+        if not archives or (peer and peer not in archives):
+            raise CommandError(f"Name a peer with priors = true: {', '.join(archives) or 'there is none'}.")
+        archive, found, failed = archives[peer or next(iter(archives))], 0, 0
+        first, last = (date.fromisoformat(day) for day in days) if days else (None, None)
+        uids = yield from self._listed(archive, patient_id, first, last)
+        for done, uid in enumerate(uids):
+            yield Step("Fetching", done, len(uids))
+            try:
+                has_chest = self.retrieval.backfill(archive, uid)
+            except Unreachable as error:
+                failed += 1
+                yield f"{uid} was not fetched. {error}"
+                continue
+            found += has_chest
+            if has_chest and send:
+                yield from self._report(uid, Step("Fetching", done, len(uids)))
+        yield Step("Fetching", len(uids), len(uids))
+        yield f"{_count(found, 'study is', 'studies are')} in the history{', and reported on' * send}."
+        if failed:
+            raise CommandError(f"{_count(failed, 'study', 'studies')} could not be fetched. The same command goes on.")
+
+    def purge(self, patient_id: str | None, issuer: str | None, study: str | None, really: bool) -> Output:
+        found, corrected = (
+            ([self._views.study(study)], []) if study else self._steering.studies_of(patient_id or "", issuer)
+        )
+        numbers = f"{_count(len(found), 'study', 'studies')} ({', '.join(str(row.id) for row in found)})"
+        numbers += f", and the past of {_count(len(corrected), 'corrected study', 'corrected studies')}" * bool(
+            corrected
+        )
+        if really:
+            reissued = self._steering.exclude(found[0].id, excluded=True) if study else 0
+            self.retention.purge({row.id: row.uid for row in found}, {row.id: row.uid for row in corrected}, self.actor)
+            yield f"Purged {numbers}.{_reissued(reissued)}"
+        else:
+            yield f"This deletes {numbers}, with all images, records and results, sent or not."
+
+    def merge(self, old: tuple[str, str | None], new: tuple[str, str | None], force: bool) -> Output:
+        self._steering.merge(old, new, force=force)
+        yield "Merged. Later reports compare with the studies of both IDs; `chestnode retry` renews an earlier one."
+
+    def unmerge(self, patient_id: str, issuer: str | None) -> Output:
+        yield f"The merge is undone.{_reissued(self._steering.unmerge(patient_id, issuer))}"
+
+    def exclude(self, study: str, excluded: bool) -> Output:
+        number = self._views.study(study).id
+        reissued = self._steering.exclude(number, excluded=excluded)
+        yield f"Study {number} is {'no longer a prior' if excluded else 'a prior again'}.{_reissued(reissued)}"
+
+    def pause(self, peer: str | None, paused: bool) -> Output:
+        if peer and paused:
+            self._destination(peer)
+        still = self._steering.pause(peer or EVERY_PEER, paused=paused)
+        whom = "every peer" if EVERY_PEER in still else ", ".join(sorted(still))
+        yield f"Delivery is paused for {whom}. Studies are still analysed." if still else "No delivery is paused."
+
+    def user(self, name: str, password_hash: str | None) -> Output:
+        self._steering.set_user(name, password_hash)
+        yield f"{name} may log in." if password_hash else f"{name} is removed."
+
+    @property
+    def _views(self) -> Views:
+        return Views(self.ledger)
+
+    @property
+    def _steering(self) -> Steering:
+        return Steering(self.ledger, self.actor)
+
+    @property
+    def _when(self) -> str:
+        return "" if self.running else " when the node starts"
+
+    def _destination(self, name: str) -> Peer:
+        destinations = self.live.settings.destinations
+        if name not in destinations:
+            raise CommandError(f"Name a peer with results = true: {', '.join(destinations) or 'there is none'}.")
+        return destinations[name]
+
+    def _routed(self, study: Row[Any]) -> dict[str, Peer]:
+        known = History(self.ledger).study(study.uid)
+        if not (peers := way_of(known, self.live.settings).destinations if known else {}):
+            raise CommandError(f"Study {study.id} has no destination. Name a peer with results = true by --peer.")
+        return peers
+
+    def _listed(
+        self, archive: Peer, patient_id: str | None, first: date | None, last: date | None
+    ) -> Generator[Step, None, list[str]]:
+        """Oldest first. A range is asked for day by day, because archives cut long answers short."""
+        ordinals = range(first.toordinal(), last.toordinal() + 1) if first and last else range(0)
+        dates = [f"{date.fromordinal(day):%Y%m%d}" for day in ordinals]
+        queries = ["-".join(dates[:1] + dates[-1:])] if patient_id else dates
+        uids = []
+        for done, dated in enumerate(queries):
+            yield Step("Asking", done, len(queries))
+            try:
+                uids += self.retrieval.chest_studies(archive, patient_id or "", dated)
+            except Unreachable as error:
+                raise CommandError(f"The archive could not be asked. {error}") from None
+        return list(dict.fromkeys(uids))
+
+    def _report(self, uid: str, step: Step) -> Iterator[Step]:
+        """One at a time, so that the studies of the day never queue behind a backfill."""
+        if not (study := self._views.study(uid)).forwarded:
+            self._steering.retry(study.id)
+        while self.running and self._views.study(uid).state in (State.RECEIVING, State.ANALYSING):
+            yield step
+            time.sleep(0.2)
