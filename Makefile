@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/python -m chestnode.daemon.demo build/demo
 
 test: .venv/installed peers
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --durations=10
 
 # mypy and import-linter do not follow the package_dir of setup.cfg, so they get a folder of links.
 lint: .venv/installed
