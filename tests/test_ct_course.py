@@ -182,7 +182,7 @@ def test_a_caution_about_the_prior_is_passed_on(worsening):
 def test_a_study_with_a_ct_and_a_film_is_a_prior_for_both(worsening, analysed, tmp_path):
     scan = scans(worsening[1])[-1]
     both = samples.ct(PatientID=scan.patient.id, StudyDate="20240201")
-    same = {"PatientID": scan.patient.id, "PatientBirthDate": "", "PatientSex": ""}
+    same = {"PatientID": scan.patient.id, "PatientName": both[0].PatientName, "PatientBirthDate": "", "PatientSex": ""}
     result = analysed(*both, samples.film(StudyInstanceUID=both[0].StudyInstanceUID, StudyDate="20240201", **same))
     (path := tmp_path / both[0].StudyInstanceUID).write_bytes(result.records[path.name].content)
     assert from_records([path, worsening[1][-1]]).compared == {path.name: result.records[path.name].image_digest}

@@ -259,7 +259,8 @@ def test_a_film_overtakes_every_waiting_ct(books):
     arrivals = Arrivals(books.ledger, 0)
     for number, kind in enumerate([Kind.CT, Kind.CT, Kind.FILM, Kind.CT, Kind.FILM]):
         arrivals.add(Image(f"9.{number}", f"8.{number}", "a", "", PATIENT, kind, None), 0)
-    assert [books.studies.claim().uid for _ in range(5)] == ["9.2", "9.4", "9.0", "9.1", "9.3"]
+    assert books.studies.claim(["9.2", "9.4", "9.0", "9.1"], ahead=2) is None
+    assert [books.studies.claim(ahead=2).uid for _ in range(5)] == ["9.2", "9.4", "9.0", "9.1", "9.3"]
 
 
 def test_merges_are_undone_one_by_one_and_do_not_join_a_later_stranger(books):
@@ -289,3 +290,25 @@ def test_a_peer_that_has_results_gets_their_correction_whatever_the_routes_say(b
     study = History(books.ledger).study("1.2")
     way = way_of(study, settings, ["pacs"])
     assert (way_of(study, settings).kinds, way.kinds, list(way.destinations)) == (set(), {Kind.FILM}, ["pacs"])
+
+
+def test_a_forced_merge_overrules_only_the_differences_that_the_admin_saw(books):
+    for day, patient_id, born in (1, "T1", "1900-01-01"), (2, "P1", "1950-01-01"), (3, "T1", "1999-01-01"):
+        image = Image(
+            f"{day}", f"9.{day}", "a", "CR", Patient(patient_id, "", born, ""), Kind.FILM, datetime(2024, 3, day)
+        )
+        Arrivals(books.ledger, 0).add(image, 0)
+        if day == 2:
+            Steering(books.ledger, "test").merge(("T1", None), ("P1", None), force=True)
+    history = History(books.ledger)
+    assert [len(history.merged_before(history.study(study_uid))) for study_uid in "23"] == [1, 0]
+
+
+def test_a_resend_to_one_peer_leaves_anothers_refusal_standing(books):
+    books.analyse()
+    for parcel in books.due():
+        books.outbox.declined(parcel, "No.", final=True)
+    Steering(books.ledger, "test").resend(1, 1, FILES, {"other": Peer()})
+    for parcel in books.outbox.due("other"):
+        books.outbox.sent(parcel, STORED)
+    assert (books["state"], "did not reach pacs" in books["problem"]) == ("failed", True)

@@ -86,7 +86,7 @@ def test_fetch_fills_the_history_and_reports_only_with_send(site):
     states = [node.study(study).get("state") for study in study_uids(first, second, outside, knee)]
     assert (states, pacs.results(second.StudyInstanceUID)) == (["skipped", "skipped", None, None], [])
     wait_for((node.data_dir / "history" / second.StudyInstanceUID).exists, "its record")
-    node.command("fetch", "--patient", first.PatientID, "--send")
+    assert "in the history" in node.command("fetch", "--patient", first.PatientID, "--send")
     assert (node.course(second), len(node.course(first))) == (study_uids(first, second), 1)
 
 
@@ -105,6 +105,15 @@ def test_merge_and_exclude_change_the_priors_and_undoing_them_reissues(site):
     assert len(node.course(film, 4)) == 2
     node.command("merge", temporary.PatientID, "--undo")
     assert len(node.course(film, 5)) == 1
+
+
+def test_a_prior_that_is_purged_alone_is_not_fetched_again(site):
+    (node, _), (prior, film) = site, course(None, None)
+    forwarded(site, prior, film)
+    number = node.study(prior.StudyInstanceUID)["id"]
+    assert "No such study" in node.command("purge", "--study", number, "--yes", status=1)
+    node.command("purge", "--study", f"#{number}", "--yes")
+    assert (len(node.course(film, 2)), node.study(prior.StudyInstanceUID)) == (1, {})
 
 
 def test_purge_leaves_no_byte_of_a_patient_and_all_of_the_others(site):

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is quick."""
 
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from chestnode.daemon.cli import steering
 from chestnode.daemon.cli.console import exit_on_known_errors
 from chestnode.daemon.cli.options import AsJson, Config, Since, Until
 from chestnode.daemon.config import load_settings
+from chestnode.daemon.errors import CommandError, StartError
 from chestnode.weights.registry import MODELS
 
 app = typer.Typer(
@@ -112,10 +114,13 @@ def backup(
 ) -> None:
     """Copy the ledger, images, history and results, whether or not the node runs."""
     settings = load_settings(config)
+    from chestnode.daemon.cli.remote_control import run
     from chestnode.daemon.store.backup import back_up
 
     back_up(settings.data_dir, folder)
     print(f"{folder} holds a copy of {settings.data_dir}.")
+    with suppress(StartError, CommandError):  # A node of another version is running, and takes no note.
+        run(config, "backup", {})
 
 
 @app.command()

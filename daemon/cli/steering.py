@@ -12,7 +12,7 @@ from chestnode.daemon.errors import SettingsError
 
 app = typer.Typer()
 
-_STUDY = "An accession number, a Study Instance UID, or the study's number in `studies`."
+_STUDY = "An accession number, a Study Instance UID, or the study's number in `studies`, as '#17'."
 Study = Annotated[str, typer.Argument(help=_STUDY)]
 Issuer = Annotated[str | None, typer.Option(help="The ID's issuer, where several issuers use it.")]
 Undo = Annotated[bool, typer.Option("--undo", help="Take it back.")]

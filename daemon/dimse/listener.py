@@ -171,7 +171,7 @@ def _store(event: evt.Event, receiver: Receiver, fetched: bool) -> int:
     content, caller = event.encoded_dataset(), str(event.assoc.remote["ae_title"]).strip()
     try:
         receiver.receive(event.assoc, parse(BytesIO(content), IDENTITY), content, fetched=fetched, caller=caller)
-    except (OSError, OperationalError) as error:
+    except (OSError, OperationalError, MemoryError) as error:
         log.error("could not store an instance", reason=describe(error))
         return OUT_OF_RESOURCES
     except Exception as error:

@@ -81,6 +81,11 @@ def _encoded(patient: Patient) -> str:
     return json.dumps([patient.id, patient.issuer, patient.birth_date, patient.sex])
 
 
+def _note_stranger(connection: Connection, study_id: int, patient: Patient) -> None:
+    stranger = {"study_id": study_id, "patient_id": patient.id, "issuer": patient.issuer}
+    connection.execute(insert(schema.strangers).on_conflict_do_nothing(), stranger)
+
+
 def _joins_delivery(connection: Connection, study: Row[Any], image: Image) -> bool:
     """Whether an image is a further one of a study's first delivery. Under another identity, that makes it mixed."""
     arriving = study.state == State.RECEIVING and not study.revision and study.due_at > time.time()
@@ -188,8 +193,7 @@ class Arrivals:
         if not (connection.execute(_INSTANCE, row).rowcount or corrects or unnoted):
             return False
         for patient in (known, image.patient) if known and known.key != image.patient.key else ():
-            stranger = {"study_id": study.id, "patient_id": patient.id, "issuer": patient.issuer}
-            connection.execute(insert(schema.strangers).on_conflict_do_nothing(), stranger)
+            _note_stranger(connection, study.id, patient)
         if corrects:
             others = instances.c.study_id == study.id, instances.c.patient.is_distinct_from(identity)
             connection.execute(instances.delete().where(*others))
@@ -224,6 +228,7 @@ class Arrivals:
             if not (identity and Patient(*json.loads(identity)).contradicts(image.patient)):
                 continue
             connection.execute(instances.delete().where(instances.c.study_id == former, instances.c.uid == image.uid))
+            _note_stranger(connection, former, image.patient)
             self._retract(connection, former)
             if not connection.execute(select(instances).where(instances.c.study_id == former)).first():
                 rows.change(connection, former, **_EMPTIED)

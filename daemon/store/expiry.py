@@ -11,6 +11,7 @@ from chestnode.daemon.config import Settings
 from chestnode.daemon.store import events, merges, rows
 from chestnode.daemon.store.commitments import unconfirmed
 from chestnode.daemon.store.events import Action
+from chestnode.daemon.store.history import reissue
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.schema import Delivery, State, comparisons, history, instances, outbox, strangers, studies
 
@@ -69,16 +70,24 @@ class Expiry:
             rows.change(connection, study_id, **{f"has_{part}": False})
             events.note(connection, Action.EXPIRED, study_id, f"its {part}")
 
-    def erase(self, study_ids: Collection[int], action: Action, actor: str = events.NODE) -> None:
-        """All that stays of a study is its number, which the audit log uses and no other study may get."""
+    def erase(
+        self, study_ids: Collection[int], action: Action, actor: str = events.NODE, *, shun: bool = False
+    ) -> None:
+        """All that stays of a study is its number, which the audit log uses and no other study may get.
+
+        With `shun`, so does a digest of its UID, lest it be fetched again; and what rested on it is reissued.
+        """
         blank = {column.name: None for column in studies.c if column.nullable} | {"modality": "", "state": State.PURGED}
         with self._ledger.transaction() as connection:
             for study_id in study_ids:
-                patient = rows.patient_of(rows.numbered(connection, study_id))
+                study = rows.numbered(connection, study_id)
+                patient, mark = rows.patient_of(study), rows.shunned(study.uid) if shun else "purged"
+                if shun:
+                    reissue(connection, comparisons.c.prior_id == study_id, time.time())
                 connection.execute(comparisons.delete().where(comparisons.c.prior_id == study_id))
                 for table in (comparisons, outbox, history, instances, strangers):
                     connection.execute(table.delete().where(table.c.study_id == study_id))
-                rows.change(connection, study_id, **blank, uid=f"purged {study_id}", stands=False, forwarded=False)
+                rows.change(connection, study_id, **blank, uid=f"{mark} {study_id}", stands=False, forwarded=False)
                 events.note(connection, action, study_id, "everything", actor)
                 if patient:
                     merges.drop_if_empty(connection, merges.identity_of(patient))

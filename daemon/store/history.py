@@ -202,9 +202,15 @@ class History:
         return [other for other in others if group.joins(study.patient, other.patient)]
 
     def waiting(self, limit: int) -> list[KnownStudy]:
-        """The next studies to be analysed."""
+        """The next films to be analysed and the next CTs, so many of each."""
+        kinds = [(studies.c.state == State.RECEIVING) & kind for kind in (~history.c.has_ct, history.c.has_ct)]
         with self._transaction() as connection:
-            return _known_studies(connection, studies.c.state == State.RECEIVING, limit)
+            return [study for kind in kinds for study in _known_studies(connection, kind, limit)]
+
+    def is_shunned(self, uid: str) -> bool:
+        mark = rows.shunned(uid)
+        with self._transaction() as connection:
+            return bool(connection.execute(select(studies).where(studies.c.uid.between(mark, f"{mark}~"))).first())
 
     def behind_arrivals(self, limit: int, fetched: Collection[str] = ()) -> set[str]:
         """Those of them whose earlier CT is still being forwarded, and not `fetched`. Half of it would be no prior."""

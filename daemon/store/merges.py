@@ -1,6 +1,8 @@
 """Patient IDs that the admin has declared to be one person's. Each row is one declaration, and can be undone alone."""
 
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, replace
 
 from sqlalchemy import ColumnElement, Connection, select, tuple_
 
@@ -20,8 +22,8 @@ def identity_of(patient: Patient) -> Identity:
 @dataclass(frozen=True)
 class Group:
     identities: frozenset[Identity]
-    forced: bool
-    """Whether the admin knew that birth dates or sexes differ."""
+    vouched: list[set[Patient]]
+    """For each forced merge, the identities that it was about, with their differing birth dates and sexes."""
 
     @property
     def studies(self) -> ColumnElement[bool]:
@@ -32,7 +34,8 @@ class Group:
         """Whether two studies are one person's. A later one under a mistyped ID is not, although the ID is merged."""
         if not {identity_of(one), identity_of(other)} <= self.identities:
             return False
-        return (self.forced and one.key != other.key) or one.matches(replace(other, id=one.id, issuer=one.issuer))
+        forced = one.key != other.key and any({one, other} <= patients for patients in self.vouched)
+        return forced or one.matches(replace(other, id=one.id, issuer=one.issuer))
 
 
 def group(connection: Connection, identity: Identity) -> Group:
@@ -41,7 +44,7 @@ def group(connection: Connection, identity: Identity) -> Group:
         links = connection.execute(select(merges).where(_FROM.in_(list(found)) | _INTO.in_(list(found)))).all()
         linked = found.union(*({(row.patient_id, row.issuer), (row.into_id, row.into_issuer)} for row in links))
         if linked == found:
-            return Group(frozenset(found), any(row.forced for row in links))
+            return Group(frozenset(found), [{Patient(*one) for one in json.loads(row.vouched)} for row in links])
         found = linked
 
 
@@ -49,8 +52,9 @@ def is_merged(connection: Connection, identity: Identity) -> bool:
     return connection.execute(select(merges).where(_FROM.in_([identity]))).first() is not None
 
 
-def join(connection: Connection, identity: Identity, into: Identity, *, forced: bool) -> None:
-    connection.execute(merges.insert(), dict(zip(merges.c.keys(), (*identity, *into, forced), strict=True)))
+def join(connection: Connection, identity: Identity, into: Identity, vouched: Iterable[Patient]) -> None:
+    overruled = json.dumps([astuple(patient) for patient in vouched])
+    connection.execute(merges.insert(), dict(zip(merges.c.keys(), (*identity, *into, overruled), strict=True)))
 
 
 def split(connection: Connection, identity: Identity) -> None:

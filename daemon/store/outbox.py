@@ -49,11 +49,21 @@ def back_off_seconds(failures: int) -> int:
 
 
 def enqueue(
-    connection: Connection, study_id: int, revision: int, files: Sequence[str], peers: Mapping[str, Peer]
+    connection: Connection,
+    study_id: int,
+    revision: int,
+    files: Sequence[str],
+    peers: Mapping[str, Peer],
+    *,
+    only_these: bool = False,
 ) -> None:
-    """Queue each file for each peer that wants it, unless it has it or is about to."""
+    """Queue each file for each peer that wants it, unless it has it or is about to.
+
+    What other peers refused is forgotten, unless this is for `only_these`.
+    """
+    among = outbox.c.peer.in_(list(peers)) if only_these else true()
     ours = (outbox.c.study_id == study_id) & (outbox.c.revision == revision)
-    connection.execute(outbox.delete().where(ours, outbox.c.state.in_([Delivery.REFUSED, Delivery.WITHDRAWN])))
+    connection.execute(outbox.delete().where(ours, outbox.c.state.in_([Delivery.REFUSED, Delivery.WITHDRAWN]), among))
     queued = {tuple(row) for row in connection.execute(select(outbox.c.peer, outbox.c.file).where(ours))}
     served = set(connection.scalars(select(outbox.c.peer).where(outbox.c.study_id == study_id, _SENT)))
     for name, peer in peers.items():

@@ -1,5 +1,6 @@
 """Steps on one row of `studies`, inside a transaction that the caller holds."""
 
+import hashlib
 from typing import Any
 
 from pydicom import Dataset
@@ -33,6 +34,11 @@ def find(connection: Connection, uid: str) -> Row[Any]:
 
 def numbered(connection: Connection, study_id: int) -> Row[Any]:
     return connection.execute(select(studies).where(studies.c.id == study_id)).one()
+
+
+def shunned(uid: str) -> str:
+    """How the UID of a study that was purged on its own starts."""
+    return f"shunned {hashlib.sha256(uid.encode()).hexdigest()[:24]}"
 
 
 def change(connection: Connection, study_id: int, **values: object) -> None:

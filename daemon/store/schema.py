@@ -138,7 +138,7 @@ merges = Table(
     metadata,
     *(Column(name, Text, primary_key=True) for name in ("patient_id", "issuer")),
     *(Column(name, Text, nullable=False) for name in ("into_id", "into_issuer")),
-    Column("forced", Boolean, nullable=False),
+    Column("vouched", Text, nullable=False),  # As JSON, the identities whose differences the admin overruled.
 )
 
 strangers = Table(  # The identities that a study has held, where it has held several. A purge looks for them.

@@ -69,7 +69,7 @@ class Steering:
             same = outbox.c.study_id == study_id, outbox.c.revision == revision, outbox.c.peer.in_(list(peers))
             connection.execute(outbox.delete().where(*same))
             rows.change(connection, study_id, state=State.SENDING, problem=None)
-            enqueue(connection, study_id, revision, files, peers)
+            enqueue(connection, study_id, revision, files, peers, only_these=True)
             settle(connection, study_id)
             self._note(connection, study_id, f"resend to {', '.join(peers)}")
 
@@ -95,7 +95,8 @@ class Steering:
             details = ({Patient("", "", row.birth_date, row.sex) for row in found} for found in (ours, theirs))
             if (differ := any(one.contradicts(other) for one, other in product(*details))) and not force:
                 raise CommandError("The two differ in birth date or sex. If they are one person, add --force.")
-            merges.join(connection, identities[0], identities[1], forced=differ)
+            vouched = set(filter(None, map(rows.patient_of, (*ours, *theirs)))) if differ else ()
+            merges.join(connection, identities[0], identities[1], vouched)
             for study in ours:
                 self._note(connection, study.id, f"merge with the patient of study {theirs[-1].id}")
 
@@ -110,6 +111,10 @@ class Steering:
             for study_id in own:
                 self._note(connection, study_id, "merge, undone")
             across = comparisons.c.study_id.in_(own) != comparisons.c.prior_id.in_(own)
+            # The reports that are superseded show the other patient's images, so a purge of that one must find them.
+            shown = select(comparisons.c.study_id, studies.c.patient_id, studies.c.issuer).where(across)
+            shown = shown.join(studies, studies.c.id == comparisons.c.prior_id)
+            connection.execute(strangers.insert().prefix_with("OR IGNORE").from_select(strangers.c.keys(), shown))
             return history.reissue(connection, across, time.time())
 
     def studies_of(self, patient_id: str, issuer: str | None) -> tuple[list[Row[Any]], list[Row[Any]]]:

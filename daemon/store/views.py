@@ -59,9 +59,12 @@ class Views:
     def __init__(self, ledger: Ledger) -> None:
         self._transaction = ledger.transaction
 
-    def study(self, name: str) -> Row[Any]:
-        """By Study Instance UID, accession number or its own number. With a # before it, that alone counts."""
-        number = re.fullmatch(r"#?([0-9]{1,15})", name)
+    def study(self, name: str, *, bare_number: bool = True) -> Row[Any]:
+        """By Study Instance UID, accession number or its own number. With a # before it, that alone counts.
+
+        Where a mistake would do harm, a `bare_number` must not count: it may be an accession number that we lack.
+        """
+        number = re.fullmatch(("#?" if bare_number else "#") + "([1-9][0-9]{0,14})", name)
         named = studies.c.id == int(number[1]) if number else false()
         if not (number and name.startswith("#")):
             named |= (studies.c.uid == name) | (studies.c.accession == name)
@@ -69,7 +72,11 @@ class Views:
             found = _studies(connection, named, PAGE) if name else []
         if len(found) != 1:
             numbers = ", ".join(f"'#{study.id}'" for study in found)
-            raise CommandError(f"That fits several studies. Name one of {numbers}." if found else "No such study.")
+            raise CommandError(
+                f"That fits several studies. Name one of {numbers}."
+                if found
+                else "No such study. Its own number is written '#17'."
+            )
         return found[0]
 
     def numbered(self, number: int) -> Row[Any]:

@@ -1,7 +1,9 @@
 """The commands that inspect and steer studies. Each yields the lines to print, or its progress."""
 
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
@@ -20,7 +22,7 @@ from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.steering import Steering
 from chestnode.daemon.store.views import Views
 from chestnode.daemon.work.control import Output, Step
-from chestnode.daemon.work.retention import Retention
+from chestnode.daemon.work.retention import Retention, Selection
 from chestnode.daemon.work.retrieval import Retrieval
 from chestnode.daemon.work.routing import way_of
 
@@ -70,9 +72,15 @@ class Commands:
 
     def retry(self, studies: list[str], failed: bool) -> Output:
         numbers = [self._views.study(name).id for name in studies] + self._views.failed() * failed
+        refusals = []
         for number in numbers:
-            self._steering.retry(number)
-        yield f"{_count(len(numbers), 'study', 'studies')} will be analysed again{self._when}."
+            try:
+                self._steering.retry(number)
+            except CommandError as error:
+                refusals.append(str(error))
+        yield f"{_count(len(numbers) - len(refusals), 'study', 'studies')} will be analysed again{self._when}."
+        if refusals:
+            raise CommandError(" ".join(refusals))
 
     def resend(self, studies: list[str], peer: str | None) -> Output:
         for study in [self._views.study(name) for name in studies]:
@@ -87,11 +95,12 @@ class Commands:
             raise CommandError(f"Name a peer with priors = true: {', '.join(archives) or 'there is none'}.")
         archive, found, failed = archives[peer or next(iter(archives))], 0, 0
         first, last = (date.fromisoformat(day) for day in days) if days else (None, None)
+        states = Counter[str]()
         uids = yield from self._listed(archive, patient_id, first, last)
         for done, uid in enumerate(uids):
             yield Step("Fetching", done, len(uids))
             try:
-                has_chest = self.retrieval.backfill(archive, uid)
+                has_chest = self.retrieval.backfill(archive, uid, listening=self.running)
             except Unreachable as error:
                 failed += 1
                 yield f"{uid} was not fetched. {error}"
@@ -99,25 +108,27 @@ class Commands:
             found += has_chest
             if has_chest and send:
                 yield from self._report(uid, Step("Fetching", done, len(uids)))
+                states[self._views.study(uid).state] += 1
         yield Step("Fetching", len(uids), len(uids))
-        yield f"{_count(found, 'study is', 'studies are')} in the history{', and reported on' * send}."
+        yield f"{_count(found, 'study is', 'studies are')} in the history."
+        yield from (f"  {count} {state}" for state, count in states.items())
         if failed:
             raise CommandError(f"{_count(failed, 'study', 'studies')} could not be fetched. The same command goes on.")
 
     def purge(self, patient_id: str | None, issuer: str | None, study: str | None, really: bool) -> Output:
-        found, corrected = (
-            ([self._views.study(study)], []) if study else self._steering.studies_of(patient_id or "", issuer)
+        def choose() -> Selection:
+            if study:
+                return [self._views.study(study, bare_number=False)], []
+            return self._steering.studies_of(patient_id or "", issuer)
+
+        whole, corrected = self.retention.purge(choose, self.actor, shun=bool(study)) if really else choose()
+        what = _count(len(whole), "study", "studies")
+        what += f", and the past of {_count(len(corrected), 'corrected study', 'corrected studies')}" * bool(corrected)
+        yield (
+            f"Purged {what}." if really else f"This deletes {what}, with all images, records and results, sent or not."
         )
-        numbers = f"{_count(len(found), 'study', 'studies')} ({', '.join(str(row.id) for row in found)})"
-        numbers += f", and the past of {_count(len(corrected), 'corrected study', 'corrected studies')}" * bool(
-            corrected
-        )
-        if really:
-            reissued = self._steering.exclude(found[0].id, excluded=True) if study else 0
-            self.retention.purge({row.id: row.uid for row in found}, {row.id: row.uid for row in corrected}, self.actor)
-            yield f"Purged {numbers}.{_reissued(reissued)}"
-        else:
-            yield f"This deletes {numbers}, with all images, records and results, sent or not."
+        for row in [] if really else whole:
+            yield f"  {row.id}: {row.modality} of {row.patient_id}, accession number {row.accession or 'none'}"
 
     def merge(self, old: tuple[str, str | None], new: tuple[str, str | None], force: bool) -> Output:
         self._steering.merge(old, new, force=force)
@@ -127,7 +138,7 @@ class Commands:
         yield f"The merge is undone.{_reissued(self._steering.unmerge(patient_id, issuer))}"
 
     def exclude(self, study: str, excluded: bool) -> Output:
-        number = self._views.study(study).id
+        number = self._views.study(study, bare_number=False).id
         reissued = self._steering.exclude(number, excluded=excluded)
         yield f"Study {number} is {'no longer a prior' if excluded else 'a prior again'}.{_reissued(reissued)}"
 
@@ -137,6 +148,11 @@ class Commands:
         still = self._steering.pause(peer or EVERY_PEER, paused=paused)
         whom = "every peer" if EVERY_PEER in still else ", ".join(sorted(still))
         yield f"Delivery is paused for {whom}. Studies are still analysed." if still else "No delivery is paused."
+
+    def backup(self) -> Output:
+        """Only notes it. The copy is made by the command itself, since the sandbox lets the node write nowhere else."""
+        Events(self.ledger).note(Action.VIEWED, None, "backup", self.actor)
+        yield from ()
 
     def user(self, name: str, password_hash: str | None) -> Output:
         self._steering.set_user(name, password_hash)
@@ -184,8 +200,9 @@ class Commands:
 
     def _report(self, uid: str, step: Step) -> Iterator[Step]:
         """One at a time, so that the studies of the day never queue behind a backfill."""
-        if not (study := self._views.study(uid)).forwarded:
-            self._steering.retry(study.id)
+        if (study := self._views.study(uid)).state == State.SKIPPED:
+            with suppress(CommandError):  # Nothing of it is left that could be judged, so it stays skipped.
+                self._steering.retry(study.id)
         while self.running and self._views.study(uid).state in (State.RECEIVING, State.ANALYSING):
             yield step
             time.sleep(0.2)

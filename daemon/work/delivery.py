@@ -95,13 +95,18 @@ class Courier:
 
 def _forms(path: Path, peer: Peer, predecessor: Citation | None) -> list[Dataset]:
     """The file in each class in which it may be sent, best first. Empty if it is gone or damaged."""
-    with suppress(Exception):  # However a file is damaged, it must not hold up those behind it.
+    try:
         content = path.read_bytes()
+    except FileNotFoundError:
+        return []
+    try:
         if path.name == SR_FILE:
             return [recast(content, SR_CLASSES[name], predecessor) for name in peer.sr_classes]
-        if (result := as_sent(content)).SOPClassUID:
-            return [result]
-    return []
+        return [result] if (result := as_sent(content)).SOPClassUID else []
+    except MemoryError:
+        raise
+    except Exception:  # However a file is damaged, it must not hold up those behind it.
+        return []
 
 
 def _stored_uids(path: Path) -> tuple[str, str] | None:

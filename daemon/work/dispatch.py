@@ -21,7 +21,7 @@ from chestnode.daemon.work.messages import JobRequest, Prior
 from chestnode.daemon.work.past import Past
 from chestnode.daemon.work.pool import JobFailed, Worker
 from chestnode.daemon.work.routing import Way, way_of
-from chestnode.daemon.work.searches import Searches
+from chestnode.daemon.work.searches import AHEAD, Searches
 from chestnode.pipelines.imaging.instances import Kind
 
 log = structlog.get_logger()
@@ -69,7 +69,7 @@ class Dispatcher:
         with self._lock:
             if worker not in self._claims and not self.draining:
                 held = self._searches.sweep() | {claim.uid for claim in self._claims.values()}
-                if claim := self._studies.claim(held) or self._studies.unexamined(held | self._unexaminable):
+                if claim := self._studies.claim(held, AHEAD) or self._studies.unexamined(held | self._unexaminable):
                     self._claims[worker] = claim
             return self._claims.get(worker)
 
@@ -148,7 +148,7 @@ class Dispatcher:
         expired = not all(file.exists() for file in files)
         record = self._past.record(claim.known) if expired and claim.known and claim.known.examined else None
         if expired and not record:
-            raise JobFailed("Its earlier images are no longer here. Send the whole study again.")
+            raise JobFailed("Its earlier images are no longer here. Send the whole study again, or purge it.")
         return JobRequest(
             instances=[] if record else files,
             series_number=results.series_number + 10 * (claim.revision - 1),

@@ -1,10 +1,12 @@
 """Deletes what has outlived its set time, and what the admin purges."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any
 
 import structlog
+from sqlalchemy import Row
 
 from chestnode.daemon.config import Live
 from chestnode.daemon.errors import CommandError
@@ -18,6 +20,8 @@ log = structlog.get_logger()
 
 PATIENCE_SECONDS = 60
 
+Selection = tuple[list[Row[Any]], list[Row[Any]]]
+"""The studies to purge, and those that are another patient's now, and lose only their past."""
 Holding = Callable[[], AbstractContextManager[set[str]]]
 """Keeps a part of the node from taking up any study, and yields the UIDs of those that it is working on."""
 
@@ -47,21 +51,22 @@ class Retention:
             if due and part is Part.EVERYTHING:
                 self._expiry.flush()
 
-    def purge(self, uids: Mapping[int, str], corrected: Mapping[int, str], actor: str) -> None:
-        """Both are by study number. The `corrected` studies are another patient's now, and lose only their past.
-
-        The files go first, so that a purge that a crash cut short can be repeated.
-        """
+    def purge(self, choose: Callable[[], Selection], actor: str, *, shun: bool) -> Selection:
+        """The files go first, so that a purge that a crash cut short can be repeated."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
-            with suppress(BlockingIOError), self._alone({*uids.values(), *corrected.values()}):
-                for number, uid in corrected.items():
-                    self._spool.trash_superseded(uid, *self._expiry.current_files(number))
-                    self._expiry.scrubbed(number, actor)
-                for uid in uids.values():
-                    self._spool.trash_study(uid)
-                self._expiry.erase(list(uids), Action.PURGED, actor)
-                break
+            uids = {study.uid for studies in choose() for study in studies}
+            with suppress(BlockingIOError), self._alone(uids):
+                # A search that has just ended may have fetched more.
+                whole, corrected = chosen = choose()
+                if {study.uid for studies in chosen for study in studies} == uids:
+                    for study in corrected:
+                        self._spool.trash_superseded(study.uid, *self._expiry.current_files(study.id))
+                        self._expiry.scrubbed(study.id, actor)
+                    for study in whole:
+                        self._spool.trash_study(study.uid)
+                    self._expiry.erase([study.id for study in whole], Action.PURGED, actor, shun=shun)
+                    break
             if time.monotonic() > deadline:
                 raise CommandError(
                     "Nothing was purged: a study is arriving, being searched for or analysed, or a backup is running."
@@ -69,6 +74,7 @@ class Retention:
             time.sleep(0.05)
         self._spool.empty_trash()
         self._expiry.flush()
+        return chosen
 
     @contextmanager
     def _alone(self, uids: set[str]) -> Iterator[None]:

@@ -98,10 +98,12 @@ class Retrieval:
         wanted = [match for match in wanted if patient_id in ("", text(match, "PatientID"))]
         return [text(m, "StudyInstanceUID") for m in sorted(wanted, key=lambda m: acquired(m) or datetime.min)]
 
-    def backfill(self, peer: Peer, uid: str) -> bool:
+    def backfill(self, peer: Peer, uid: str, *, listening: bool) -> bool:
         """Fetch a study unless we have it. Returns whether it has a film or a CT."""
         if not ((known := self._history.study(uid)) and known.whole and self._past.source(known)):
             with self._open(peer) as archive:
+                if not (archive.gets or listening):
+                    raise Declined("It offers no C-GET, and C-MOVE needs the node to be running.")
                 self._fetch(archive, uid, _KINDS.values())
         return self._history.study(uid) is not None
 
@@ -169,6 +171,8 @@ class Retrieval:
     def _obtain(self, archive: Archive, uid: str, study: KnownStudy, leading: bool) -> bool:
         """Returns whether the earlier study may have a chest image of the same kind, and so counts."""
         known = self._history.study(uid)
+        if not known and self._history.is_shunned(uid):
+            return False
         if known and known.patient.contradicts(study.patient):  # It has been merged into this patient since we got it.
             return leading and self._fetch(archive, uid, study.kinds | known.kinds)
         if not (known and known.kinds & study.kinds):

@@ -43,7 +43,7 @@ def upgrade() -> None:
         "merges",
         *(Column(name, Text, primary_key=True) for name in ("patient_id", "issuer")),
         *(Column(name, Text, nullable=False) for name in ("into_id", "into_issuer")),
-        Column("forced", Boolean, nullable=False),
+        Column("vouched", Text, nullable=False),
     )
     op.create_table(
         "strangers",
