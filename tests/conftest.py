@@ -1,3 +1,6 @@
+import hashlib
+from functools import partial
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +10,26 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=25, deadline=None, suppress_health_check=list(HealthCheck), database=None
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembering_networks():
+    """Many tests show the released networks the same film or phantom, which need not be computed again."""
+    from chestnode.daemon.work.job import released_models
+    from chestnode.weights.registry import MODELS
+
+    outputs = {}
+
+    def remembering(name, forward, *inputs):
+        key = name, *((given.shape, hashlib.sha1(given.numpy().tobytes()).digest()) for given in inputs)
+        outputs[key] = outputs.pop(key) if key in outputs else forward(*inputs)
+        if len(outputs) > 400:
+            del outputs[next(iter(outputs))]
+        return outputs[key].clone()
+
+    for name in MODELS if released_models().device == "cpu" else ():
+        network = released_models()[name]
+        network.forward = partial(remembering, name, network.forward)
 
 
 @pytest.fixture

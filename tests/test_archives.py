@@ -67,7 +67,7 @@ def test_an_archive_without_comprehensive_sr_gets_a_valid_enhanced_one(node, tmp
     assert (report.SOPClassUID, report.ContentSequence) == (uid.EnhancedSRStorage, stored.ContentSequence)
     assert report.SOPInstanceUID != stored.SOPInstanceUID
     report.save_as(tmp_path / "sr.dcm", enforce_file_format=True, implicit_vr=True, little_endian=True)
-    validate([tmp_path / "sr.dcm"])
+    validate([tmp_path / "sr.dcm"], templates=False)
 
 
 def test_each_revision_names_the_sr_that_the_archive_holds(node):
@@ -138,7 +138,7 @@ def test_each_peer_gets_the_kinds_and_the_class_that_it_is_set_to(tmp_path):
     assert [(result.Modality, result.NumberOfFrames) for result in overlays] == [("SEG", 5 * 60), ("SEG", 3 * 60)]
     assert samples.parsed(report).SOPClassUID == uid.Comprehensive3DSRStorage
     (tmp_path / "sr.dcm").write_bytes(report)
-    validate([tmp_path / "sr.dcm"])
+    validate([tmp_path / "sr.dcm"], templates=False)
 
 
 @reported("H5")

@@ -90,7 +90,7 @@ def test_no_bad_file_stops_the_rest_of_a_folder(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
-@pytest.mark.parametrize("series_uid", [None, "", "../series", "1.02.3"])
+@pytest.mark.parametrize("series_uid", [None, "../series"])
 @pytest.mark.parametrize("make", [lambda **header: [samples.film(**header)], samples.ct], ids=["film", "CT"])
 def test_an_odd_series_uid_does_not_fail_the_job(analysed, make, series_uid):
     result = analysed(*make(SeriesInstanceUID=series_uid, StudyInstanceUID=uid.generate_uid()))

@@ -13,7 +13,7 @@ from chestnode.pipelines.training.catalogue import RECIPES
 from chestnode.pipelines.training.evaluate import held_out
 from chestnode.pipelines.training.figures import auc, measure
 from chestnode.pipelines.training.loop import CHECKPOINT_STEPS, Run, optimise
-from chestnode.pipelines.training.recipes import cxr_severity
+from chestnode.pipelines.training.recipes import ct_lesions, cxr_severity
 from chestnode.pipelines.training.scans import read_scans
 from chestnode.pipelines.training.train import FOLDS, partition
 from chestnode.weights.registry import MODELS, SHIPPED, ModelError, Registry
@@ -30,7 +30,11 @@ def test_the_shipped_weights_are_half_precision_and_fit_the_budget():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_card_states_what_the_shipped_weights_do_today(name):
+def test_a_card_states_what_the_shipped_weights_do_today(name, monkeypatch):
+    # Only the deciding figure is compared, and not its interval.
+    monkeypatch.setattr("chestnode.pipelines.training.figures.RESAMPLES", 20)
+    monkeypatch.setattr(ct_lesions, "repeat", lambda *_: None)
+    monkeypatch.setattr(RECIPES["cxr-progression"], "_retakes", lambda *_: {})
     card = Registry().card(name).read_text()
     assert Registry().entry(name).version in card
 
@@ -62,7 +66,8 @@ def test_each_recipe_trains(tmp_path, monkeypatch, name):
         recipe.registry.fold(fold).add(stage, Registry().read(stage))
     monkeypatch.setattr(cxr_severity, "BATCH", 3)
     steps = 30 if name == "cxr-severity" else 10  # Its first steps overshoot.
-    train, val, _ = (cases[:: len(cases) // 24 + 1] for cases in partition(recipe, None))
+    most = 8 if name == "ct-regression" else 24  # It makes many copies of each scan.
+    train, val, _ = (cases[:: len(cases) // most + 1] for cases in partition(recipe, None))
     network = recipe.fit(train, val, Run(steps, 0, tmp_path / "checkpoint", lambda _, loss: losses.append(loss)))
     assert min(losses[5:]) < losses[0]
     assert network.state_dict().keys() == restore(name, Registry().read(name)).state_dict().keys()

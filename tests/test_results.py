@@ -54,20 +54,23 @@ def mistaken_groups(path):
     return [f'"{region}"): within {place}:' for place in places for region in regions if "1411" in templates]
 
 
-def validate(paths):
+def validate(paths, *, templates=True):
+    """The check of the templates is slow, and adds nothing where only the class differs."""
     for path in paths:
         done = programs.run("dciodvfy", path, check=False)
         assert {"SCImage", "ComprehensiveSR", "Comprehensive3DSR", "EnhancedSR", "Segmentation"} & set(
             done.stderr.split()
         )
         assert errors(done) == []
-        if path.name == "sr.dcm":
-            done = programs.run("DicomSRValidator", path, env=os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS})
+        if path.name == "sr.dcm" and templates:
+            done = programs.run(
+                "DicomSRValidator", path, env=os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS}
+            )
             assert "Found Root Template TID_1500" in done.stdout
             assert [line for line in errors(done) if not any(map(line.__contains__, mistaken_groups(path)))] == []
-            for reader in (("dsrdump", "+Pl"), ("dsr2html",)):
-                done = programs.run(*reader, path)
-                assert ("not a medical device" in done.stdout, done.stderr) == (True, "")
+        for reader in [("dsrdump", "+Pl"), ("dsr2html",)] * (path.name == "sr.dcm"):
+            done = programs.run(*reader, path)
+            assert ("not a medical device" in done.stdout, done.stderr) == (True, "")
 
 
 @pytest.mark.parametrize("study", STUDIES)

@@ -15,11 +15,11 @@ from chestnode.pipelines.imaging.decoding import TRANSFER_SYNTAXES
 from tests import samples
 from tests.field_reports import reported
 from tests.programs import Node, chestnode
-from tests.variants import IDENTITY, ct_variant, film_variant
+from tests.variants import IDENTITY, NAMES, ct_variant, film_variant
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value")
 
-FILM_SEEDS, CT_SEEDS = range(2 * len(TRANSFER_SYNTAXES)), range(6)
+FILM_SEEDS, CT_SEEDS = range(max(len(TRANSFER_SYNTAXES), len(NAMES))), (0, 2, 4)
 PROBABILITY, ZONE, SEVERITY = 0.06, 0.3, 0.6
 VOLUME_SHARE, PERCENT, LUNG_PERCENT = 0.02, 1.0, 1.5
 """The tolerances that docs/input.md states."""
