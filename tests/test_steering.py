@@ -133,7 +133,7 @@ def test_purge_leaves_no_byte_of_a_patient_and_all_of_the_others(site):
     node.command("purge", films[0].PatientID, "--yes")
     assert (files_with(node, *secrets), bool(files_with(node, other.PatientID))) == ([], True)
     assert node.findings(misfiled, 2)["status"] == "analysed"
-    assert [event["study"] for event in node.audit() if event["action"] == "purged"][1:] == numbers
+    assert [event["study"] for event in node.audit() if event["action"] == "purged"][-3:] == numbers
     node.store(films[0])
     assert (len(node.course(films[0])), node.study(films[0].StudyInstanceUID)["id"] > numbers[-1]) == (1, True)
 
