@@ -63,9 +63,7 @@ def validate(paths, *, templates=True):
         )
         assert errors(done) == []
         if path.name == "sr.dcm" and templates:
-            done = programs.run(
-                "DicomSRValidator", path, env=os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS}
-            )
+            done = programs.run("DicomSRValidator", path, env=os.environ | {"JAVA_TOOL_OPTIONS": XPATH_LIMITS})
             assert "Found Root Template TID_1500" in done.stdout
             assert [line for line in errors(done) if not any(map(line.__contains__, mistaken_groups(path)))] == []
         for reader in [("dsrdump", "+Pl"), ("dsr2html",)] * (path.name == "sr.dcm"):
