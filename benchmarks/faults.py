@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pydicom
 from pynetdicom import AE, build_context, evt
@@ -28,7 +29,10 @@ from tests.programs import Node, Orthanc, http
 SENDERS, CT_EVERY, DROP_EVERY = 4, 100, 10
 AHEAD = 24
 """How many acknowledged studies may be unanalysed. It spreads the sending over the whole run."""
+KILLS_END = 0.55
+"""The share of the studies after which nothing is killed, so that a leak has time to show."""
 IDLE_SECONDS = 5
+LOG = Path("build/faults.log")
 FINAL = {"delivered", "skipped", "failed"}
 
 
@@ -85,7 +89,7 @@ class Run:
     def kill_at_random(self):
         """Each kill comes soon after a random number of studies, so that they span the run however fast it goes."""
         chance = random.Random(0)
-        for moment in sorted(chance.uniform(0, 0.8 * self.count) for _ in range(self.kills)):
+        for moment in sorted(chance.uniform(0, KILLS_END * self.count) for _ in range(self.kills)):
             wait_for(lambda moment=moment: self.analysed >= moment, "progress", 900)
             time.sleep(chance.random())
             if chance.random() < 0.5 and (workers := self.node.workers()):
@@ -114,7 +118,7 @@ class Run:
         while not over.wait(1):
             self.analysed = sum(study["state"] not in ("receiving", "analysing") for study in self.node.studies())
             with suppress(psutil.Error, IndexError):
-                if self.analysed > 0.85 * self.count:
+                if self.analysed > (KILLS_END + 0.05) * self.count:
                     main, worker = psutil.Process(self.node.process.pid), psutil.Process(self.node.workers()[0])
                     sizes = (process.memory_info().rss >> 20 for process in (main, worker))
                     self.footprints.append((*sizes, main.num_fds(), main.num_threads()))
@@ -165,10 +169,11 @@ if __name__ == "__main__":
         started, run = time.monotonic(), Run(Path(scratch), studies, kills)
         rows = run.go() | {"Minutes": round((time.monotonic() - started) / 60, 1)}
         odd = [study for study in run.node.studies() if (study["state"], study["revision"]) != ("delivered", 1)]
-    third = max(len(run.footprints) // 3, 1)
+        LOG.parent.mkdir(exist_ok=True)
+        LOG.write_bytes(run.node.log.read_bytes())
     for index, name in enumerate(("The node's memory, MB", "The worker's memory, MB", "Open files", "Threads")):
-        ends = (max(sample[index] for sample in part) for part in (run.footprints[:third], run.footprints[-third:]))
-        rows[f"{name}: most in the first and last third of the stretch after the last kill"] = " and ".join(
-            map(str, ends)
+        quarters = np.array_split(np.array(run.footprints)[:, index], 4)
+        rows[f"{name}: median (most) in each quarter of the time after the last kill"] = ", ".join(
+            f"{np.median(quarter):.0f} ({quarter.max()})" for quarter in quarters
         )
     print("| Figure | Value |\n|---|---|", *(f"| {name} | {value} |" for name, value in rows.items()), *odd, sep="\n")

@@ -217,14 +217,14 @@ def _read(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: {error}. {hint}") from None
 
 
-def _keys(model: type[BaseModel], prefix: str, peer_name: str) -> list[str]:
+def _keys(model: type[BaseModel], prefix: str, entry: str) -> list[str]:
     keys = []
     for name, field in model.model_fields.items():
         keys.append(prefix + name)
         if table := next((table for table in get_args(field.annotation) if table in (Peer, Route)), None):
-            keys += _keys(table, f"{name}.{peer_name}.", peer_name)
+            keys += _keys(table, f"{name}.{entry}.", entry)
         elif isinstance(field.default, BaseModel):
-            keys += _keys(type(field.default), f"{name}.", peer_name)
+            keys += _keys(type(field.default), f"{name}.", entry)
     return keys
 
 

@@ -1,5 +1,6 @@
 """Start-up, scheduling, reloading and shutdown of the node."""
 
+import ctypes
 import signal
 import threading
 import time
@@ -53,6 +54,7 @@ def serve(settings: Settings, path: Path | None) -> None:
         while True:
             supervisor.tell("WATCHDOG=1", f"STATUS={service.status()}")
             service.follow_the_clock()
+            ctypes.CDLL(None).malloc_trim(0)  # Each thread's heap would keep as much as its largest study took.
             with suppress(Empty):
                 if signals.get(timeout=supervisor.beat_seconds) != signal.SIGHUP:
                     break

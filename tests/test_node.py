@@ -165,7 +165,7 @@ def test_a_workers_crash_fails_that_study_alone(node, pacs):
     node.store(*doomed)
     for crashes in range(1, ATTEMPTS + 1):
         node.reaches(study, "analysing")
-        os.kill(*node.workers(), signal.SIGKILL)
+        os.kill(*node.workers(), signal.SIGABRT)
         wait_for(lambda crashes=crashes: node.log.read_text().count("worker died") == crashes, "the crash")
     assert "worker died" in node.reaches(study, "failed")["problem"]
     node.store(film)

@@ -13,6 +13,7 @@ from chestnode.daemon.cli.console import exit_on_known_errors
 from chestnode.daemon.cli.options import AsJson, Config, Since, Until
 from chestnode.daemon.config import load_settings
 from chestnode.daemon.errors import CommandError, StartError
+from chestnode.daemon.states import LISTED_STATES
 from chestnode.weights.registry import MODELS
 
 app = typer.Typer(
@@ -24,7 +25,7 @@ app = typer.Typer(
 app.add_typer(steering.app)
 
 ModelName = StrEnum("ModelName", list(MODELS))  # type: ignore[misc]
-StateName = StrEnum("StateName", "receiving analysing sending delivered skipped failed")
+StateName = StrEnum("StateName", [state.value for state in LISTED_STATES])  # type: ignore[misc]
 Data = Annotated[Path, typer.Option(exists=True, file_okay=False, help="The folder with the cxr and ct collections.")]
 
 

@@ -15,9 +15,9 @@ from chestnode.daemon.demo.phantom import make_phantom, phantom_series
 from chestnode.daemon.dimse.sender import store
 from chestnode.daemon.reports import wording
 from chestnode.daemon.reports.names import FINDINGS_FILE
+from chestnode.daemon.states import State
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.listing import list_studies
-from chestnode.daemon.store.schema import State
 from chestnode.daemon.store.spool import Spool
 from chestnode.pipelines.findings import Findings
 

@@ -12,12 +12,13 @@ from pydicom import Dataset
 from sqlalchemy import Connection, Row, bindparam, func, select
 from sqlalchemy.dialects.sqlite import insert
 
+from chestnode.daemon.states import State
 from chestnode.daemon.store import events, history, merges, rows, schema
 from chestnode.daemon.store.events import Action
 from chestnode.daemon.store.labels import Labels
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import withdraw
-from chestnode.daemon.store.schema import State, instances, studies
+from chestnode.daemon.store.schema import instances, studies
 from chestnode.pipelines.imaging.instances import Kind, acquired, code, kind_of, text
 from chestnode.pipelines.imaging.patients import Patient
 from chestnode.pipelines.refusal import NO_CHEST_MODALITY, Reason

@@ -6,10 +6,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, select
 
+from chestnode.daemon.states import State
 from chestnode.daemon.store import events, rows
 from chestnode.daemon.store.events import Action
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import Commitment, Delivery, State, outbox, studies
+from chestnode.daemon.store.schema import Commitment, Delivery, outbox, studies
 
 BATCH = 500
 AGAIN_SECONDS = 3600

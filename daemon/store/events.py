@@ -8,8 +8,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select, true
 
+from chestnode.daemon.states import State
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import State, events, studies
+from chestnode.daemon.store.schema import events, studies
 
 NODE = "node"
 """The actor of what happens by itself."""

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, exists, select
 
 from chestnode.daemon.config import Settings
+from chestnode.daemon.states import State
 from chestnode.daemon.store import events, merges, rows
 from chestnode.daemon.store.commitments import unconfirmed
 from chestnode.daemon.store.events import Action
 from chestnode.daemon.store.history import reissue
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import Delivery, State, comparisons, history, instances, outbox, strangers, studies
+from chestnode.daemon.store.schema import Delivery, comparisons, history, instances, outbox, strangers, studies
 
 DAY_SECONDS = 86_400
 

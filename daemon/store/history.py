@@ -9,11 +9,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 from sqlalchemy.dialects.sqlite import Insert, insert
 
+from chestnode.daemon.states import State
 from chestnode.daemon.store import merges, rows
 from chestnode.daemon.store.labels import Labels
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import withdraw
-from chestnode.daemon.store.schema import State, comparisons, history, studies
+from chestnode.daemon.store.schema import comparisons, history, studies
 from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.imaging.patients import Patient
 

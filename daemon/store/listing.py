@@ -6,9 +6,10 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from chestnode.daemon.states import State
 from chestnode.daemon.store.events import moment
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import Delivery, State, instances, outbox, studies
+from chestnode.daemon.store.schema import Delivery, instances, outbox, studies
 
 
 def list_studies(

@@ -8,10 +8,11 @@ from sqlalchemy import ColumnElement, Connection, exists, func, select, true, tu
 
 from chestnode.daemon.config import Peer
 from chestnode.daemon.reports.names import SR_FILE, SUMMARY_FILE, Citation, is_wanted
+from chestnode.daemon.states import State
 from chestnode.daemon.store import events
 from chestnode.daemon.store.events import Action
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import EVERY_PEER, Delivery, State, outbox, pauses, studies
+from chestnode.daemon.store.schema import EVERY_PEER, Delivery, outbox, pauses, studies
 
 LONGEST_WAIT_SECONDS = 60
 REFUSALS = 12

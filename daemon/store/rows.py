@@ -6,7 +6,8 @@ from typing import Any
 from pydicom import Dataset
 from sqlalchemy import Connection, Row, bindparam, func, select
 
-from chestnode.daemon.store.schema import State, instances, studies
+from chestnode.daemon.states import State
+from chestnode.daemon.store.schema import instances, studies
 from chestnode.pipelines.imaging.instances import text
 from chestnode.pipelines.imaging.patients import Patient
 

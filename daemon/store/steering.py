@@ -10,6 +10,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from chestnode.daemon.config import Peer
 from chestnode.daemon.errors import CommandError
+from chestnode.daemon.states import State
 from chestnode.daemon.store import events, history, merges, rows
 from chestnode.daemon.store.events import Action
 from chestnode.daemon.store.ledger import Ledger
@@ -17,7 +18,6 @@ from chestnode.daemon.store.merges import Identity
 from chestnode.daemon.store.outbox import enqueue, settle
 from chestnode.daemon.store.schema import (
     EVERY_PEER,
-    State,
     comparisons,
     instances,
     outbox,

@@ -11,17 +11,19 @@ from sqlalchemy import Connection, Row, exists, func, select
 
 from chestnode.daemon.config import Peer
 from chestnode.daemon.reports import wording
+from chestnode.daemon.states import State
 from chestnode.daemon.store import events, history, rows, schema
 from chestnode.daemon.store.events import Action
 from chestnode.daemon.store.history import FILMS_FIRST, KnownStudy, Memory
 from chestnode.daemon.store.labels import Labels
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.outbox import enqueue, settle
-from chestnode.daemon.store.schema import State, studies
+from chestnode.daemon.store.schema import studies
 from chestnode.pipelines.findings import Findings
 
 ATTEMPTS = 3
-"""A worker may have been killed from outside, so a study gets further tries."""
+ATTEMPTS_IF_LOST = 6
+"""A kill from outside cannot be told from the kernel's for lack of memory, which the same study would meet again."""
 SETTLED_SECONDS = 5
 """After which a study that was only fetched is examined, if no report has needed it."""
 
@@ -177,17 +179,17 @@ class Studies:
             settle(connection, claim.id)
             return rows.find(connection, claim.uid).state, new
 
-    def fail(self, claim: Claim, problem: str) -> str:
+    def fail(self, claim: Claim, problem: str, most: int = ATTEMPTS) -> str:
         with self._transaction() as connection:
             study = rows.find(connection, claim.uid)
             if study.generation != claim.generation:
                 return str(study.state)
             attempts = study.attempts + 1
-            state = State.RECEIVING if attempts < ATTEMPTS else State.FAILED
+            state = State.RECEIVING if attempts < most else State.FAILED
             rows.change(
                 connection, claim.id, state=state, attempts=attempts, due_at=time.time() + attempts, problem=problem
             )
-            events.note(connection, Action.FAILED, claim.id, f"Try {attempts} of {ATTEMPTS}. {problem}")
+            events.note(connection, Action.FAILED, claim.id, f"Try {attempts} of {most}. {problem}")
             return state
 
     def undescribed(self) -> list[tuple[Row[Any], str]]:

@@ -12,10 +12,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, false, func, or_, select, true
 
 from chestnode.daemon.errors import CommandError
+from chestnode.daemon.states import State
 from chestnode.daemon.store import merges, rows
 from chestnode.daemon.store.commitments import unconfirmed
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import EVERY_PEER, Delivery, State, history, outbox, pauses, studies, users
+from chestnode.daemon.store.schema import EVERY_PEER, Delivery, history, outbox, pauses, studies, users
 
 PAGE = 200
 _URGENCY = {"worse": 0, "mixed": 1}

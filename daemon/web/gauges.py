@@ -8,8 +8,8 @@ from prometheus_client.registry import Collector
 
 from chestnode.daemon import VERSION
 from chestnode.daemon.config import Live
+from chestnode.daemon.states import LISTED_STATES
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import LISTED_STATES
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.views import Views
 from chestnode.weights.registry import Registry

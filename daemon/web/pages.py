@@ -12,9 +12,9 @@ from sqlalchemy import Row
 from chestnode.daemon.config import Live
 from chestnode.daemon.reports import wording
 from chestnode.daemon.reports.names import capture_stem
+from chestnode.daemon.states import LISTED_STATES, State
 from chestnode.daemon.store.events import Action, Events
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import LISTED_STATES, State
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.steering import Steering
 from chestnode.daemon.store.views import PAGE, Views, brief

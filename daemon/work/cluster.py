@@ -14,7 +14,7 @@ from chestnode.daemon.dimse.tls import context
 from chestnode.daemon.logs import describe
 from chestnode.daemon.work import remote
 from chestnode.daemon.work.messages import JobRequest, JobResult
-from chestnode.daemon.work.pool import JobFailed
+from chestnode.daemon.work.pool import JobFailed, WorkerLost
 
 log = structlog.get_logger()
 
@@ -139,7 +139,7 @@ class RemoteWorker:
                 break
         if outcome.cancel() or outcome.exception():
             self._address = None
-            raise JobFailed("The cluster's worker went away or did not answer.")
+            raise WorkerLost("The cluster's worker went away or did not answer.")
         if isinstance(result := outcome.result(), remote.WorkerUnfit):
             cluster.refuse(address, str(result))
         if isinstance(result, JobFailed):

@@ -14,10 +14,11 @@ from chestnode.daemon.config import Live, Peer
 from chestnode.daemon.dimse.association import Unreachable
 from chestnode.daemon.errors import CommandError
 from chestnode.daemon.reports import wording
+from chestnode.daemon.states import State
 from chestnode.daemon.store.events import Action, Events
 from chestnode.daemon.store.history import History
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.schema import EVERY_PEER, State
+from chestnode.daemon.store.schema import EVERY_PEER
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.steering import Steering
 from chestnode.daemon.store.views import Views

@@ -16,10 +16,10 @@ from chestnode.daemon.logs import describe
 from chestnode.daemon.reports.names import SR_FILE
 from chestnode.daemon.store.history import KnownStudy
 from chestnode.daemon.store.spool import Spool
-from chestnode.daemon.store.studies import Claim, Outcome, Studies
+from chestnode.daemon.store.studies import ATTEMPTS, ATTEMPTS_IF_LOST, Claim, Outcome, Studies
 from chestnode.daemon.work.messages import JobRequest, Prior
 from chestnode.daemon.work.past import Past
-from chestnode.daemon.work.pool import JobFailed, Worker
+from chestnode.daemon.work.pool import JobFailed, Worker, WorkerLost
 from chestnode.daemon.work.routing import Way, way_of
 from chestnode.daemon.work.searches import AHEAD, Searches
 from chestnode.pipelines.imaging.instances import Kind
@@ -130,7 +130,8 @@ class Dispatcher:
             self._unexaminable.add(claim.uid)
             log.warning("a study of the history could not be examined", study=claim.id, reason=reason)
         else:
-            log.error("analysis failed", study=claim.id, reason=reason, state=self._studies.fail(claim, reason))
+            state = self._studies.fail(claim, reason, ATTEMPTS_IF_LOST if isinstance(error, WorkerLost) else ATTEMPTS)
+            log.error("analysis failed", study=claim.id, reason=reason, state=state)
             metrics.OUTCOMES.labels("failed", "").inc()
 
     def _priors(self, claim: Claim) -> tuple[dict[KnownStudy, Prior], str | None]:

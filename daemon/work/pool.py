@@ -21,6 +21,10 @@ class JobFailed(Exception):
     """Our fault. The text names no patient."""
 
 
+class WorkerLost(JobFailed):
+    """The worker was killed, or its machine went away. The study may have had no part in it."""
+
+
 class Worker(Protocol):
     """Runs one job at a time, on this machine or another."""
 
@@ -84,10 +88,11 @@ class LocalWorker:
             result: T = future.result()
         except ProcessExpired as error:
             self.warm = False
-            raise JobFailed(f"The worker died with exit code {error.exitcode}.") from None
+            failure = WorkerLost if error.exitcode in (-signal.SIGKILL, -signal.SIGTERM) else JobFailed
+            raise failure(f"The worker died with exit code {error.exitcode}.") from None
         except BrokenExecutor:
             self.warm = False
-            raise JobFailed("The worker died while it was answering.") from None
+            raise WorkerLost("The worker died while it took the study or answered.") from None
         except TimeoutError:
             self.warm = False
             raise JobFailed(f"The analysis took over {deadline_seconds:g} seconds.") from None

@@ -82,6 +82,6 @@ def work(expected_build: str, job: Packed | None, deadline_seconds: float) -> Jo
         with TemporaryDirectory(prefix="chestnode-") as folder:
             return _worker().run(job.unpacked(Path(folder)), deadline_seconds) if job else device
     except JobFailed as error:
-        return JobFailed(str(error))
+        return type(error)(str(error))
     except Exception as error:
         return WorkerUnfit(f"The cluster's worker cannot work: {describe(error)}.")
