@@ -21,7 +21,6 @@ lint: .venv/installed
 	PYTHONPATH=$(TYPECHECK) $(BIN)/lint-imports --no-cache
 
 benchmark: .venv/installed peers
-	$(BIN)/python -m pip install --quiet --editable ".[dev,benchmark]"
 	$(BIN)/python -m benchmarks.run
 
 faults: .venv/installed peers

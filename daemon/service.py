@@ -29,7 +29,7 @@ from chestnode.daemon.web.app import create_app, serve_in_background
 from chestnode.daemon.work import control
 from chestnode.daemon.work.delivery import Courier
 from chestnode.daemon.work.pool import Worker, start_workers
-from chestnode.weights.registry import MODELS, Registry
+from chestnode.weights.selection import Selection, verify
 
 log = structlog.get_logger()
 
@@ -45,10 +45,10 @@ def serve(settings: Settings, path: Path | None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.put(received))
     supervisor = Supervisor()
-    for name in MODELS:
-        Registry().read_proven(name)
     with ExitStack() as stack:
-        service = _Service(stack.enter_context(open_node(settings, running=True)), stack)
+        node = stack.enter_context(open_node(settings, running=True))
+        verify(Selection(settings.data_dir).chosen())
+        service = _Service(node, stack)
         log.info("listening", version=VERSION, ae_title=settings.listener.ae_title, port=settings.listener.port)
         supervisor.tell("READY=1")
         while True:

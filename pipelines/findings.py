@@ -14,6 +14,7 @@ Moment = str
 """ISO 8601 in the header's local time: a date, with the time if the header gives one."""
 FLOOR_PERCENT = 1.0
 """Less involvement of a CT is within the error of the outlines."""
+UNPROVEN = "The model has not beaten its baseline for this on held-out patients."
 
 
 class _Value(BaseModel):
@@ -77,6 +78,8 @@ class CourseFilm(_Value):
 
 class CxrFindings(_Value):
     pneumonia: Pneumonia
+    covid: Pneumonia | None = None
+    """The ensemble's score for COVID-19 against other causes, on a film with an opacity."""
     severity: float = Field(ge=0, le=18)
     lungs: dict[str, FilmLung] | None
     zones: dict[str, Zone] | None

@@ -19,8 +19,8 @@ from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.findings import Estimate
 from chestnode.pipelines.memory import Records
 from chestnode.pipelines.networks.models import Models
+from chestnode.pipelines.networks.regressors import Target, VolumeRegressor
 from chestnode.pipelines.networks.storage import serialise
-from chestnode.pipelines.networks.volumetric import Target, VolumeRegressor
 from chestnode.pipelines.training.figures import dice
 from chestnode.pipelines.training.scans import read_scans
 from chestnode.weights.registry import SHIPPED, Registry
@@ -165,7 +165,8 @@ def test_a_sites_marker_model_joins_the_stage_with_only_its_proven_targets(tmp_p
     targets = [
         Target(name=name, meaning=name, unit="%", lowest=50, highest=100, margin=0.1) for name in ("spo2", "noise")
     ]
-    network = VolumeRegressor(targets)
+    network = VolumeRegressor()
+    network.aim_at(targets)
     network.outputs.weight.data[:], network.outputs.bias.data[:] = 0, 0.8
     registry.add("ct-regression-site", serialise(network))
     assert "ct-regression-site" not in Models(registry).versions("ct")

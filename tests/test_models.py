@@ -13,18 +13,21 @@ from chestnode.pipelines.training.catalogue import RECIPES
 from chestnode.pipelines.training.evaluate import held_out
 from chestnode.pipelines.training.figures import auc, measure
 from chestnode.pipelines.training.loop import CHECKPOINT_STEPS, Run, optimise
+from chestnode.pipelines.training.options import Options
 from chestnode.pipelines.training.recipes import ct_lesions, cxr_severity
 from chestnode.pipelines.training.scans import read_scans
 from chestnode.pipelines.training.train import FOLDS, partition
-from chestnode.weights.registry import MODELS, SHIPPED, ModelError, Registry
+from chestnode.weights.errors import ModelError
+from chestnode.weights.registry import ALL_MODELS, MARKERS, MODELS, SHIPPED, Registry
 from tests import needs
 from tests.programs import chestnode
 
 
 def test_the_shipped_weights_are_half_precision_and_fit_the_budget():
     assert sum(path.stat().st_size for path in SHIPPED.glob("*.safetensors")) < 90e6
-    assert set(Registry().entries()) == set(RECIPES) == set(MODELS)
-    for name in MODELS:
+    assert set(Registry().entries()) | {MARKERS} == set(RECIPES) == set(ALL_MODELS)
+    assert MARKERS not in Registry().entries()
+    for name in Registry().entries():
         tensors = safetensors.torch.load(Registry().read_proven(name)).values()
         assert {tensor.dtype for tensor in tensors if tensor.is_floating_point()} == {torch.float16}
 
@@ -41,7 +44,7 @@ def test_a_card_states_what_the_shipped_weights_do_today(name, monkeypatch):
     def deciding(cases, _):
         return [case for case in cases if name != "ct-lobes" or case.id == "lidc_0009"]
 
-    figures = held_out(RECIPES[name](needs.data(), Registry()), [None], deciding)
+    figures = held_out(RECIPES[name](needs.data(), Registry()), [None], deciding).figures
     figure = next(figure for figure in figures if not np.isnan(figure.value))
     row = next(line for line in card.splitlines() if line.startswith(f"| {figure.name} |"))
     assert figure.value == pytest.approx(float(row.split("|")[2]), abs=0.003)
@@ -68,7 +71,7 @@ def test_each_recipe_trains(tmp_path, monkeypatch, name):
     steps = 30 if name == "cxr-severity" else 10  # Its first steps overshoot.
     most = 8 if name == "ct-regression" else 24  # It makes many copies of each scan.
     train, val, _ = (cases[:: len(cases) // most + 1] for cases in partition(recipe, None))
-    network = recipe.fit(train, val, Run(steps, 0, tmp_path / "checkpoint", lambda _, loss: losses.append(loss)))
+    network = recipe.fit(train, val, Run(Options(steps), tmp_path / "checkpoint", lambda _, loss: losses.append(loss)))
     assert min(losses[5:]) < losses[0]
     assert network.state_dict().keys() == restore(name, Registry().read(name)).state_dict().keys()
 
@@ -116,7 +119,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
             if step == stop_at:
                 raise KeyboardInterrupt
 
-        run = Run(CHECKPOINT_STEPS + 20, 0, tmp_path / "checkpoint", on_step)
+        run = Run(Options(CHECKPOINT_STEPS + 20), tmp_path / "checkpoint", on_step)
         optimise(network, lambda generator: (network(torch.randn(4, 3)) - generator.random()).abs().mean(), run, 0.1)
         return network.weight.tolist(), steps[0]
 

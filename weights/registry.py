@@ -3,8 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
+
+from chestnode.weights import backbones
+from chestnode.weights.errors import ModelError
 
 SHIPPED = Path(__file__).parent
 MANIFEST = "manifest.json"
@@ -14,15 +18,18 @@ MODELS = (
     *("ct-lungs", "ct-lesions", "ct-effusion", "ct-lobes", "ct-pneumonia", REGRESSION),
 )
 """In the order of training: a model may need those before it."""
+ENSEMBLE, MARKERS = "cxr-ensemble", "ct-markers"
+ALL_MODELS = (*MODELS, ENSEMBLE, MARKERS)
+"""The last two run only where a site has put them to use."""
+MARKER_VARIANTS = (
+    *("lungs-3d", "lungs-coronal", "lungs-axial", "lungs-blended", "lungs-voting"),
+    *("whole-3d", "whole-coronal", "whole-sagittal", "whole-blended", "whole-voting"),
+)
 
 
 def is_regressor(name: str) -> bool:
-    """A site's own are named like `ct-regression-spo2`."""
-    return f"{name}-".startswith(f"{REGRESSION}-")
-
-
-class ModelError(Exception):
-    """A model is missing, damaged or unproven."""
+    """Further ones may be named like `ct-regression-spo2`."""
+    return name == MARKERS or f"{name}-".startswith(f"{REGRESSION}-")
 
 
 class Entry(BaseModel, frozen=True):
@@ -31,7 +38,13 @@ class Entry(BaseModel, frozen=True):
     sha256: str
     beats_baseline: bool = False
     proven_targets: tuple[str, ...] = ()
-    """A regressor's targets that beat their own baselines. `chestnode evaluate` sets both, from held-out patients."""
+    """The outputs that beat their own baselines. `chestnode evaluate` sets both, from held-out patients."""
+    rests_on: dict[str, str] = {}
+    """The version of a model whose features this one reads."""
+
+    @classmethod
+    def of(cls, weights: bytes) -> "Entry":
+        return cls(sha256=hashlib.sha256(weights).hexdigest())
 
     @property
     def version(self) -> str:
@@ -39,6 +52,10 @@ class Entry(BaseModel, frozen=True):
 
 
 _ENTRIES = TypeAdapter(dict[str, Entry])
+
+
+def _manifest(entries: dict[str, Entry]) -> bytes:
+    return _ENTRIES.dump_json(dict(sorted(entries.items())), indent=2, exclude_defaults=True) + b"\n"
 
 
 @dataclass(frozen=True)
@@ -60,11 +77,12 @@ class Registry:
     def read(self, name: str) -> bytes:
         """The model's weights, checked against the manifest."""
         expected, path = self.entry(name).sha256, self._path(name)
+        remedy = "Install chestnode again." if self.folder == SHIPPED else "Train it or put it to use again."
         if not path.is_file():
-            raise ModelError(f"{path} is missing. Install chestnode again.")
+            raise ModelError(f"{path} is missing. {remedy}")
         weights = path.read_bytes()
-        if hashlib.sha256(weights).hexdigest() != expected:
-            raise ModelError(f"{path} does not match its checksum. Install chestnode again.")
+        if Entry.of(weights).sha256 != expected:
+            raise ModelError(f"{path} does not match its checksum. {remedy}")
         return weights
 
     def read_proven(self, name: str) -> bytes:
@@ -77,11 +95,17 @@ class Registry:
         """Store new weights. They are unproven until evaluated."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self._path(name).write_bytes(weights)
-        self._enter(name, Entry(sha256=hashlib.sha256(weights).hexdigest()))
+        self._enter(name, Entry.of(weights))
 
-    def judge(self, name: str, *, beats_baseline: bool, proven_targets: tuple[str, ...] = ()) -> None:
-        sha256 = self.entry(name).sha256
-        self._enter(name, Entry(sha256=sha256, beats_baseline=beats_baseline, proven_targets=proven_targets))
+    def judge(self, name: str, **verdict: Any) -> None:
+        self._enter(name, Entry(sha256=self.entry(name).sha256, **verdict))
+
+    def files(self, name: str) -> dict[str, bytes]:
+        """Of a folder that holds this proven model alone, with all that it needs."""
+        files = {self._path(name).name: self.read_proven(name), self.card(name).name: self.card(name).read_bytes()}
+        if name == ENSEMBLE:
+            files |= {backbones.file_name(part): backbones.read(part, self.folder) for part in backbones.MEMBERS}
+        return files | {MANIFEST: _manifest({name: self.entry(name)})}
 
     def fold(self, fold: int | None) -> "Registry":
         """Where the models of one fold of a cross-validation are."""
@@ -94,5 +118,4 @@ class Registry:
         return self.folder / f"{name}.safetensors"
 
     def _enter(self, name: str, entry: Entry) -> None:
-        entries = dict(sorted({**self.entries(), name: entry}.items()))
-        (self.folder / MANIFEST).write_bytes(_ENTRIES.dump_json(entries, indent=2, exclude_defaults=True) + b"\n")
+        (self.folder / MANIFEST).write_bytes(_manifest({**self.entries(), name: entry}))

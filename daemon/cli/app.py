@@ -1,6 +1,5 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is quick."""
 
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,13 +7,11 @@ from typing import Annotated
 import typer
 
 from chestnode.daemon import VERSION
-from chestnode.daemon.cli import steering
+from chestnode.daemon.cli import findings, learning, steering
 from chestnode.daemon.cli.console import exit_on_known_errors
 from chestnode.daemon.cli.options import AsJson, Config, Since, Until
 from chestnode.daemon.config import load_settings
-from chestnode.daemon.errors import CommandError, StartError
 from chestnode.daemon.states import LISTED_STATES
-from chestnode.weights.registry import MODELS
 
 app = typer.Typer(
     help="A DICOM node that analyses chest radiographs and CTs. Research software, not a medical device.",
@@ -23,10 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(steering.app)
+app.add_typer(findings.app)
+app.add_typer(learning.app)
+app.add_typer(learning.models_app, name="models")
 
-ModelName = StrEnum("ModelName", list(MODELS))  # type: ignore[misc]
 StateName = StrEnum("StateName", [state.value for state in LISTED_STATES])  # type: ignore[misc]
-Data = Annotated[Path, typer.Option(exists=True, file_okay=False, help="The folder with the cxr and ct collections.")]
 
 
 def _version(asked: bool) -> None:
@@ -62,11 +60,14 @@ def analyze(
         list[Path], typer.Argument(exists=True, help="DICOM files and folders, of any number of patients.")
     ],
     out: Annotated[Path, typer.Option(file_okay=False, help="Gets one folder per study.")],
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use the models of the node with these settings.")
+    ] = None,
 ) -> None:
     """Analyse studies on disk, with no network."""
     from chestnode.daemon.cli.analyze import analyze_paths
 
-    raise typer.Exit(0 if analyze_paths(paths, out) else 1)
+    raise typer.Exit(0 if analyze_paths(paths, out, config) else 1)
 
 
 @app.command()
@@ -115,41 +116,9 @@ def backup(
 ) -> None:
     """Copy the ledger, images, history and results, whether or not the node runs."""
     settings = load_settings(config)
-    from chestnode.daemon.cli.remote_control import run
+    from chestnode.daemon.cli.remote_control import note
     from chestnode.daemon.store.backup import back_up
 
     back_up(settings.data_dir, folder)
     print(f"{folder} holds a copy of {settings.data_dir}.")
-    with suppress(StartError, CommandError):  # A node of another version is running, and takes no note.
-        run(config, "backup", {})
-
-
-@app.command()
-@exit_on_known_errors
-def train(
-    model: ModelName,
-    data: Data,
-    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for weights and checkpoints.")],
-    folds: Annotated[
-        bool, typer.Option("--folds", help="Train the five models of a cross-validation instead.")
-    ] = False,
-    steps: Annotated[int | None, typer.Option(min=10, help="Default: as many as the released model had.")] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-) -> None:
-    """Train a model by its recipe. The same command resumes an interrupted run."""
-    from chestnode.daemon.cli.training import train_model
-
-    train_model(model, data, out, folds, steps, seed)
-
-
-@app.command()
-@exit_on_known_errors
-def evaluate(
-    model: ModelName,
-    data: Data,
-    models: Annotated[Path, typer.Option(exists=True, file_okay=False, help="The folder that train wrote.")],
-) -> None:
-    """Measure a trained model on held-out patients, and write its card beside it."""
-    from chestnode.daemon.cli.training import evaluate_model
-
-    raise typer.Exit(0 if evaluate_model(model, data, models) else 1)
+    note(settings, "viewed", "backup")

@@ -15,7 +15,8 @@ from chestnode.daemon.dimse.association import Unreachable
 from chestnode.daemon.dimse.sender import echo
 from chestnode.daemon.errors import StartError
 from chestnode.daemon.logs import configure_logs
-from chestnode.weights.registry import MODELS, ModelError, Registry
+from chestnode.weights.errors import ModelError
+from chestnode.weights.selection import Selection, in_use, verify
 
 
 def check_all(settings: Settings) -> bool:
@@ -26,7 +27,7 @@ def check_all(settings: Settings) -> bool:
         "data_dir": partial(_disk, settings.data_dir, settings.storage.least_free_gb),
         **({"tls": partial(_tls, settings.tls)} if listener.tls_port else {}),
         **({"cluster_tls": partial(_tls, settings.cluster_tls)} if settings.analysis.scheduler else {}),
-        **{f"model {name}": partial(_model, name) for name in MODELS},
+        "models": partial(_models, settings.data_dir),
         **{f"peer {name}": partial(_peer, settings, peer) for name, peer in settings.peers.items()},
         **{f"priors at {name}": partial(_archive, settings, peer) for name, peer in settings.archives.items()},
     }
@@ -61,10 +62,12 @@ def _disk(data_dir: Path, least_free_gb: float) -> str:
     return f"{data_dir}, {free_gb:.0f} GB free"
 
 
-def _model(name: str) -> str:
-    registry = Registry()
-    registry.read_proven(name)
-    return f"version {registry.entry(name).version}"
+def _models(data_dir: Path) -> str:
+    try:
+        verify(chosen := Selection(data_dir).chosen())
+    except OSError as error:
+        raise ModelError(f"{error.filename}: {error.strerror}.") from None
+    return ", ".join(f"{name}:{registry.entry(name).version}" for name, registry in in_use(chosen).items())
 
 
 def _peer(settings: Settings, peer: Peer) -> str:

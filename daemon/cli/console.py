@@ -11,7 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from chestnode.daemon.errors import CommandError, SettingsError, StartError
 from chestnode.pipelines.training.tables import TableError
-from chestnode.weights.registry import ModelError
+from chestnode.weights.errors import ModelError
 
 P = ParamSpec("P")
 

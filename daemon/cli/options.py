@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,6 +12,9 @@ Config = Annotated[
     Path | None, typer.Option(metavar="FILE", help=f"The settings. Default: {DEFAULT_FILE}, if it exists.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Dates = Annotated[
+    Literal["dmy", "mdy"] | None, typer.Option(help="Whether the table's dates have the day or the month first.")
+]
 
 
 def _day(name: str, meaning: str) -> Any:

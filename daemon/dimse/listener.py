@@ -33,10 +33,13 @@ SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 TOO_LARGE = 0xC001
 
 
-class Receiver(Protocol):
+class Inbox(Protocol):
     def receive(
         self, association: Hashable, header: Dataset, content: bytes, *, fetched: bool, caller: str
     ) -> None: ...
+
+
+class Receiver(Inbox, Protocol):
     def released(self, association: Hashable) -> None: ...
     def aborted(self, association: Hashable) -> None: ...
 
@@ -130,7 +133,7 @@ def _is_storage(sop_class: uid.UID) -> bool:
     return issubclass(service, StorageServiceClass)
 
 
-def storing(receiver: Receiver, listener: Listener) -> list[Any]:
+def storing(receiver: Inbox, listener: Listener) -> list[Any]:
     """The handlers that take C-STOREs, whether a peer calls us or answers our C-GET."""
     refused: WeakKeyDictionary[Association, int] = WeakKeyDictionary()
     limit_bytes = listener.max_object_mb * 1e6
@@ -167,7 +170,7 @@ def _gathered_bytes(association: Association) -> int:
     return int(gathered.tell()) if gathered else 0
 
 
-def _store(event: evt.Event, receiver: Receiver, fetched: bool) -> int:
+def _store(event: evt.Event, receiver: Inbox, fetched: bool) -> int:
     content, caller = event.encoded_dataset(), str(event.assoc.remote["ae_title"]).strip()
     try:
         receiver.receive(event.assoc, parse(BytesIO(content), IDENTITY), content, fetched=fetched, caller=caller)

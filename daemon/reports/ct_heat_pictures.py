@@ -55,7 +55,7 @@ def estimate_pictures(analysis: CtAnalysis, sections: Sections) -> list[Image.Im
     for name, estimate in analysis.ct.estimates.items():
         if name == INVOLVED.name and min(estimate.value, analysis.ct.involved_percent) < FLOOR_PERCENT:
             continue
-        page = Page(analysis.findings, "Grad-CAM of the 3D estimate")
+        page = Page(analysis.findings, "Grad-CAM of an estimate")
         page.write(wording.estimate(estimate), 30, bold=True, after=4)
         page.write(wording.ESTIMATE, 19, MUTED)
         page.rule()

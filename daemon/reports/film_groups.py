@@ -24,7 +24,11 @@ def film_groups(findings: Findings, film: Dataset) -> list[Group]:
         note = codes.COURSE, "; ".join(f"{wording.film(f.acquired, f.view)}: {f.severity}" for f in cxr.course)
     else:
         note = codes.NO_COMPARISON, findings.withheld["cxr.progression"]
-    groups = [noted(make.summary(numbers), [note])]
+    notes = [note]
+    if cxr.covid:
+        numbers.append(sr.Measurement(codes.COVID_SCORE, cxr.covid.probability, codes.scale(1)))
+        notes.append((codes.LIMITS, wording.covid(cxr.covid)))
+    groups = [noted(make.summary(numbers), notes)]
     if progression:
         groups.append(_comparison(make, "Change since the prior", codes.INTERVAL, progression))
     if cxr.since_first:

@@ -58,6 +58,8 @@ def _summary(analysis: CxrAnalysis, film: Image.Image) -> Image.Image:
         page.heat_scale(wording.HEAT)
     else:
         page.write(wording.NOT_RULED_OUT, 19, MUTED, after=4)
+    if cxr.covid:
+        page.write(wording.covid(cxr.covid), 19, after=4)
     page.rule()
     if cxr.progression:
         change_headline(page, cxr, 34)

@@ -29,7 +29,7 @@ ESTIMATE = "This is estimated from the images. It is not a measurement."
 UNVALIDATED = "No real follow-up scans have validated this verdict."
 SAME_PLACE = "The sections are at the same place within the lungs. The scans are not registered."
 PATTERN_HEAT = "Grad-CAM shows what made each boxed region look like pneumonia. It is not a lesion outline."
-ESTIMATE_HEAT = "Grad-CAM shows what raised the estimate. It is not a lesion outline."
+ESTIMATE_HEAT = "Grad-CAM shows what moved the estimate. It is not a lesion outline."
 HEAT = "Grad-CAM shows what raised the probability of opacity. It is not a lesion outline."
 CHANGE_HEAT = "Grad-CAM shows what moved the comparison, on the current film. It is not a lesion outline."
 NOT_RULED_OUT = "This does not rule out pneumonia or any other disease."
@@ -55,6 +55,11 @@ def verdict(pneumonia: Pneumonia) -> str:
     if isinstance(pneumonia, Pattern):
         return "Pneumonia pattern" if pneumonia.positive else "Pneumonia pattern not detected"
     return "Lung opacity suspected" if pneumonia.positive else "Opacity below threshold"
+
+
+def covid(score: Pneumonia) -> str:
+    numbers = f"{score.probability:.2f}, threshold {score.threshold:.2f}"
+    return f"Score for COVID-19 against other pneumonia: {numbers}. It is no diagnosis, and replaces no test."
 
 
 def signed(change: float) -> str:
@@ -129,8 +134,8 @@ def withheld(findings: Findings) -> list[str]:
 
 
 def estimate(value: Estimate) -> str:
-    unit = value.unit if value.unit == "%" else f" {value.unit}"
-    return f"{value.meaning}, as a 3D network estimates it: {value.value:g}{unit} ({value.low:g} to {value.high:g})"
+    unit = value.unit if value.unit == "%" else f" {value.unit.replace('[Hg]', 'Hg')}"
+    return f"{value.meaning}, estimated from the images: {value.value:g}{unit} ({value.low:g} to {value.high:g})"
 
 
 def forecast(ahead: Forecast) -> str:
@@ -182,11 +187,13 @@ def lines(findings: Findings) -> list[str]:
     """All that a terminal shows of a study."""
     said = [one_line(findings)]
     if cxr := findings.cxr:
+        said += [covid(cxr.covid)] if cxr.covid else []
         comparisons = {"": cxr.progression, " over the episode": cxr.since_first}
         said += [f"{CHANGES[c.verdict]}{name}: {since(c)}" for name, c in comparisons.items() if c]
         said += [] if cxr.progression else [findings.withheld["cxr.progression"]]
     if ct := findings.ct:
         said += withheld(findings)
+        said += [estimate(value) for name, value in ct.estimates.items() if name != "involved_percent"]
         if change := ct.progression:
             said.append(f"{volume_verdict(change)}: {volume_since(change)}. {change_note(findings)}")
         else:

@@ -11,6 +11,7 @@ from pathlib import Path
 from chestnode.daemon.errors import CommandError
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.spool import FOLDERS
+from chestnode.weights import selection
 
 _LOCK = "spool"
 """A folder is locked, because a backup may run as another user and must leave no file of its own behind."""
@@ -43,7 +44,7 @@ def back_up(data_dir: Path, target: Path) -> None:
     with _locked(data_dir, fcntl.LOCK_SH):
         with closing(sqlite3.connect(ledger)) as source, closing(sqlite3.connect(unfinished)) as copy:
             source.backup(copy)
-        for folder in FOLDERS:
+        for folder in (*FOLDERS, selection.FOLDER):
             _copy(data_dir / folder, target / folder)
     os.sync()
     unfinished.rename(Ledger(target).path)

@@ -1,7 +1,7 @@
 """Patient IDs that the admin has declared to be one person's. Each row is one declaration, and can be undone alone."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, replace
 
 from sqlalchemy import ColumnElement, Connection, select, tuple_
@@ -46,6 +46,20 @@ def group(connection: Connection, identity: Identity) -> Group:
         if linked == found:
             return Group(frozenset(found), [{Patient(*one) for one in json.loads(row.vouched)} for row in links])
         found = linked
+
+
+def renaming(connection: Connection) -> Callable[[Patient], Patient]:
+    """Gives a patient the ID that stays, and drops the details that the admin has overruled."""
+    links = {(row.patient_id, row.issuer): row for row in connection.execute(select(merges))}
+
+    def renamed(patient: Patient) -> Patient:
+        while link := links.get(identity_of(patient)):
+            overruled = list(astuple(patient)) in json.loads(link.vouched)
+            patient = replace(patient, id=link.into_id, issuer=link.into_issuer)
+            patient = replace(patient, birth_date="", sex="") if overruled else patient
+        return patient
+
+    return renamed
 
 
 def is_merged(connection: Connection, identity: Identity) -> bool:

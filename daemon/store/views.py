@@ -17,6 +17,7 @@ from chestnode.daemon.store import merges, rows
 from chestnode.daemon.store.commitments import unconfirmed
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.schema import EVERY_PEER, Delivery, history, outbox, pauses, studies, users
+from chestnode.pipelines.imaging.patients import Patient
 
 PAGE = 200
 _URGENCY = {"worse": 0, "mixed": 1}
@@ -111,6 +112,20 @@ class Views:
             return _URGENCY.get(said.get("verdict", ""), 2), -said.get("change", 0)
 
         return sorted(latest.values(), key=urgency)
+
+    def standing(self, patient_id: str | None) -> list[tuple[Row[Any], Patient]]:
+        """The studies with current results, of everybody or of one ID and those merged with it, in order of arrival."""
+        columns = studies.c["uid", "revision", "accession", "excluded", "patient_id", "issuer", "birth_date", "sex"]
+        query = select(*columns).where(studies.c.stands, _KEPT).order_by(studies.c.id)
+        with self._transaction() as connection:
+            if patient_id is not None:
+                issuers = connection.scalars(
+                    select(studies.c.issuer).where(studies.c.patient_id == patient_id).distinct()
+                )
+                groups = [merges.group(connection, (patient_id, issuer)).studies for issuer in issuers.all()]
+                query = query.where(or_(false(), *groups))
+            renamed = merges.renaming(connection)
+            return [(row, renamed(patient)) for row in connection.execute(query) if (patient := rows.patient_of(row))]
 
     def deliveries(self, study: Row[Any]) -> list[Row[Any]]:
         latest = outbox.c.study_id == study.id, outbox.c.revision == study.revision

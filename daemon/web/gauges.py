@@ -12,7 +12,7 @@ from chestnode.daemon.states import LISTED_STATES
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.views import Views
-from chestnode.weights.registry import Registry
+from chestnode.weights.selection import Selection, in_use
 
 _OF_A_BACKLOG = {
     "files": "Results that wait for the peer.",
@@ -44,9 +44,10 @@ class Gauges(Collector):
         )
         for name, meaning in _OF_A_BACKLOG.items():
             yield _labelled(f"outbox_{name}", meaning, "peer", {peer: getattr(b, name) for peer, b in backlogs.items()})
+        models = in_use(Selection(settings.data_dir).chosen())
         versions = [
             f"chestnode:{VERSION}",
-            *(f"{name}:{entry.version}" for name, entry in Registry().entries().items()),
+            *(f"{name}:{registry.entry(name).version}" for name, registry in models.items()),
         ]
         yield _labelled("version", "Of the code and of each model.", "version", dict.fromkeys(versions, 1))
         for name, meaning, value in (

@@ -151,7 +151,8 @@ class RemoteWorker:
         with suppress(InvalidStateError):  # Nobody waits any longer.
             try:
                 with self._cluster.transfers:
-                    job = request and client.scatter(remote.Packed.of(request), direct=False, hash=False, **there)
+                    held = client.run(remote.held_models, **there)[address] if request and request.models else ()
+                    job = request and client.scatter(remote.Packed.of(request, held), direct=False, hash=False, **there)
                 future = client.submit(remote.work, remote.BUILD, job, deadline_seconds, pure=False, **there)
                 while not outcome.cancelled():
                     with suppress(TimeoutError):

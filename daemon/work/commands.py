@@ -150,10 +150,21 @@ class Commands:
         whom = "every peer" if EVERY_PEER in still else ", ".join(sorted(still))
         yield f"Delivery is paused for {whom}. Studies are still analysed." if still else "No delivery is paused."
 
-    def backup(self) -> Output:
-        """Only notes it. The copy is made by the command itself, since the sandbox lets the node write nowhere else."""
-        Events(self.ledger).note(Action.VIEWED, None, "backup", self.actor)
+    def note(self, action: str, detail: str) -> Output:
+        """Of what a command has done by itself, since the sandbox keeps the node from the admin's files."""
+        Events(self.ledger).note(Action(action), None, detail, self.actor)
         yield from ()
+
+    def obtain(self, peer: str, study_uid: str) -> Output:
+        """Fetch a study for a training table. Yields its files, from data_dir."""
+        history = History(self.ledger)
+        try:
+            self.retrieval.backfill(self.live.settings.peers[peer], study_uid, listening=self.running, anew=True)
+        except Unreachable as error:
+            raise CommandError(f"{peer}: {error}") from None
+        for digest in history.digests(known) if (known := history.study(study_uid)) else ():
+            if (path := self.spool.instance(study_uid, digest)).exists():
+                yield str(path.relative_to(self.live.settings.data_dir))
 
     def user(self, name: str, password_hash: str | None) -> Output:
         self._steering.set_user(name, password_hash)

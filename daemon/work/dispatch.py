@@ -23,6 +23,7 @@ from chestnode.daemon.work.pool import JobFailed, Worker, WorkerLost
 from chestnode.daemon.work.routing import Way, way_of
 from chestnode.daemon.work.searches import AHEAD, Searches
 from chestnode.pipelines.imaging.instances import Kind
+from chestnode.weights.selection import Selection
 
 log = structlog.get_logger()
 
@@ -33,6 +34,7 @@ class Dispatcher:
         self._studies = studies
         self._spool = spool
         self._past = past
+        self._selection = Selection(live.settings.data_dir)
         self._searches = searches
         self._claims: dict[Worker, Claim] = {}
         """A claim outlives an error in its sweep, such as a full disk, so that its study is not left analysing."""
@@ -118,7 +120,8 @@ class Dispatcher:
         """Make the record of a study that is only history, so that its images may expire."""
         assert claim.known
         files = [self._spool.instance(claim.uid, digest) for digest in claim.digests]
-        result = worker.run(JobRequest(files, 0, history_only=True), self._live.settings.analysis.deadline_seconds)
+        request = JobRequest(files, 0, history_only=True, models=self._selection.chosen())
+        result = worker.run(request, self._live.settings.analysis.deadline_seconds)
         self._studies.remember(self._past.store(result, [claim.known]))
 
     def _failed(self, claim: Claim, error: Exception) -> None:
@@ -161,4 +164,5 @@ class Dispatcher:
             forecast=results.forecast,
             empty_frames=results.empty_frames,
             kinds=way.kinds,
+            models=self._selection.chosen(),
         )

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from io import BytesIO
 from pathlib import Path
 
@@ -23,7 +23,8 @@ from chestnode.pipelines.imaging.stacks import axial_frames
 from chestnode.pipelines.imaging.timeline import Earlier
 from chestnode.pipelines.memory import Records, remember
 from chestnode.pipelines.networks.models import Models
-from chestnode.weights.registry import Registry
+from chestnode.weights.registry import MANIFEST, Registry
+from chestnode.weights.selection import Chosen
 
 log = structlog.get_logger()
 
@@ -33,8 +34,19 @@ def released_models() -> Models:
     return Models(Registry())
 
 
+@lru_cache(maxsize=1)
+def _site_models(*chosen: tuple[str, Path, int]) -> Models:
+    return released_models().with_chosen({name: folder for name, folder, _ in chosen})
+
+
+def models_in_use(chosen: Chosen) -> Models:
+    """A notebook may train again into the same folder, so a new manifest means new models."""
+    stamped = [(name, folder, (folder / MANIFEST).stat().st_mtime_ns) for name, folder in chosen.items()]
+    return _site_models(*stamped) if chosen else released_models()
+
+
 def run_job(request: JobRequest) -> JobResult:
-    models = released_models()
+    models = models_in_use(request.models)
     instances = [] if request.record else _read(request.instances)
     if request.history_only:
         uid, kept = text(instances[0].header, "StudyInstanceUID"), remember(instances, models)
@@ -51,7 +63,9 @@ def run_job(request: JobRequest) -> JobResult:
     used = [] if isinstance(analysis, NoAnalysis) else [prior.study_uid for prior in analysis.priors]
     return JobResult(
         analysis.findings,
-        result_files(
+        {}
+        if request.findings_only
+        else result_files(
             analysis,
             patient,
             request.series_number,

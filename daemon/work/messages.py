@@ -6,6 +6,7 @@ from pathlib import Path
 
 from chestnode.pipelines.findings import Findings
 from chestnode.pipelines.imaging.instances import Kind
+from chestnode.weights.selection import Chosen
 
 UNREADABLE = "An earlier study could not be read"
 
@@ -42,6 +43,9 @@ class JobRequest:
     """Of the images that may be reported on."""
     history_only: bool = False
     """Whether only the study's record is wanted."""
+    findings_only: bool = False
+    """Whether no pictures and no DICOM objects are wanted."""
+    models: Chosen = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

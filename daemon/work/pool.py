@@ -12,7 +12,7 @@ from pebble import ProcessExpired, ProcessPool
 
 from chestnode.daemon.logs import configure_logs, describe
 from chestnode.daemon.work.messages import JobRequest, JobResult
-from chestnode.weights.registry import ModelError
+from chestnode.weights.errors import ModelError
 
 T = TypeVar("T")
 

@@ -3,6 +3,7 @@
 import hashlib
 import multiprocessing
 import os
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -39,13 +40,17 @@ class Packed:
 
     request: JobRequest
     contents: dict[Path, bytes]
+    models: dict[Path, bytes]
+    """The files of a site's models that the worker has not got yet, by their place in its store."""
 
     @classmethod
-    def of(cls, request: JobRequest) -> "Packed":
+    def of(cls, request: JobRequest, held: Container[str] = ()) -> "Packed":
         """A file that is gone is left out, and the job meets it as it would on the node."""
+        lacking = [folder for folder in request.models.values() if folder.name not in held]
+        models = {f.relative_to(folder.parent): f.read_bytes() for folder in lacking for f in folder.rglob("*.*")}
         paths = [*request.instances, request.record]
         paths += [path for prior in request.priors for path in (*prior.instances, prior.record)]
-        return cls(request, {path: path.read_bytes() for path in paths if path and path.exists()})
+        return cls(request, {path: path.read_bytes() for path in paths if path and path.exists()}, models)
 
     def unpacked(self, folder: Path) -> JobRequest:
         def local(path: Path) -> Path:
@@ -59,7 +64,22 @@ class Packed:
             for prior in self.request.priors
         ]
         instances, record = [*map(local, self.request.instances)], self.request.record
-        return replace(self.request, instances=instances, record=record and local(record), priors=priors)
+        store = Path(_model_store().name)
+        # The manifest goes last, since it marks a model as whole.
+        for path in sorted(self.models, key=lambda path: path.name == MANIFEST):
+            (store / path).parent.mkdir(parents=True, exist_ok=True)
+            (store / path).write_bytes(self.models[path])
+        models = {name: store / folder.name for name, folder in self.request.models.items()}
+        return replace(self.request, instances=instances, record=record and local(record), priors=priors, models=models)
+
+
+@cache
+def _model_store() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="models-")
+
+
+def held_models() -> list[str]:
+    return [manifest.parent.name for manifest in Path(_model_store().name).glob(f"*/{MANIFEST}")]
 
 
 def own_build() -> str:

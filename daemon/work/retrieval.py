@@ -1,7 +1,7 @@
 """Asks one archive: confirms the priors that we remember, and fetches the studies that we lack."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -70,6 +70,29 @@ def _as_listed(patient: Patient, own_studies: set[str], matches: list[Dataset]) 
     return replace(patient, issuer=issuers.pop()) if not patient.issuer and len(issuers) == 1 else patient
 
 
+def chest_series(archive: Archive, uid: str, kinds: Collection[Kind] = frozenset(_KINDS.values())) -> list[Dataset]:
+    return [
+        series
+        for series in archive.find("SERIES", StudyInstanceUID=uid, **_SERIES_KEYS)
+        if _may_hold(series, "Modality", kinds) and may_show_lungs(series) and is_uid(text(series, "SeriesInstanceUID"))
+    ]
+
+
+def fetch_series(archive: Archive, uid: str, wanted: list[Dataset], arrived: Callable[[], int]) -> int:
+    """Returns how many images the archive says that it sent."""
+    sent = 0
+    for series in wanted:
+        try:
+            sent += archive.fetch(uid, text(series, "SeriesInstanceUID"))
+        except Declined as error:
+            if not _is_extra(series) or (series is wanted[-1] and not arrived()):
+                raise
+            log.warning("a small series of a CT was not fetched", reason=str(error))
+    if wanted and not arrived():
+        raise Declined("It reports the images as sent, but none arrived. Check its address for us.")
+    return sent
+
+
 class Retrieval:
     def __init__(self, live: Live, history: History, past: Past, intake: Intake) -> None:
         self._live = live
@@ -98,9 +121,9 @@ class Retrieval:
         wanted = [match for match in wanted if patient_id in ("", text(match, "PatientID"))]
         return [text(m, "StudyInstanceUID") for m in sorted(wanted, key=lambda m: acquired(m) or datetime.min)]
 
-    def backfill(self, peer: Peer, uid: str, *, listening: bool) -> bool:
+    def backfill(self, peer: Peer, uid: str, *, listening: bool, anew: bool = False) -> bool:
         """Fetch a study unless we have it. Returns whether it has a film or a CT."""
-        if not ((known := self._history.study(uid)) and known.whole and self._past.source(known)):
+        if anew or not ((known := self._history.study(uid)) and known.whole and self._past.source(known)):
             with self._open(peer) as archive:
                 if not (archive.gets or listening):
                     raise Declined("It offers no C-GET, and C-MOVE needs the node to be running.")
@@ -182,24 +205,9 @@ class Retrieval:
         return bool(known.whole and self._past.source(known)) or self._fetch(archive, uid, study.kinds | known.kinds)
 
     def _fetch(self, archive: Archive, uid: str, kinds: Collection[Kind]) -> bool:
-        wanted = [
-            series
-            for series in archive.find("SERIES", StudyInstanceUID=uid, **_SERIES_KEYS)
-            if _may_hold(series, "Modality", kinds)
-            and may_show_lungs(series)
-            and is_uid(text(series, "SeriesInstanceUID"))
-        ]
-        if wanted:
+        if wanted := chest_series(archive, uid, kinds):
             with self._intake.fetching(uid) as fetch:
-                for series in wanted:
-                    try:
-                        fetch.sent += archive.fetch(uid, text(series, "SeriesInstanceUID"))
-                    except Declined as error:
-                        if not _is_extra(series) or (series is wanted[-1] and not fetch.arrived):
-                            raise
-                        log.warning("a small series of a prior CT was not fetched", reason=str(error))
-                if not fetch.arrived:
-                    raise Declined("It reports the images as sent, but none arrived. Check its address for us.")
+                fetch.sent = fetch_series(archive, uid, wanted, lambda: fetch.arrived)
         return bool(wanted)
 
     def _is_anothers(self, archive: Archive, uid: str, patient: Patient) -> bool:

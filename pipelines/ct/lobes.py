@@ -1,16 +1,19 @@
 """The five lobes, filled in inside the lungs' outline."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from scipy import ndimage
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import LEFT, LEVELS, LOBES, SIDES, Floats, Labels, Mask, lobes_of
 from chestnode.pipelines.components import bounds, main_parts
 from chestnode.pipelines.ct.grid import VOXEL_MM
-from chestnode.pipelines.networks.volumetric import LobeNet
+from chestnode.pipelines.ct.lungs import lungmask_labels
+from chestnode.pipelines.networks.lungmask import STORED_LOBES, Lungmask
 
 BOX = (80, 80, 48)
 """Each lung is stretched to this many voxels, and the left one is mirrored."""
@@ -54,9 +57,22 @@ def filled(lungs: Labels, scores: Callable[[str, tuple[slice, ...]], Tensor]) ->
     return lobes
 
 
+def _nearest(stored: Labels, name: str, box: tuple[slice, ...]) -> Tensor:
+    """lungmask's lobes leave gaps where the lung is dense. Each voxel goes to the nearest lobe of its own lung."""
+    lobes = [stored[box] == STORED_LOBES.get(f"{name}_{level}", -1) for level in LEVELS]
+    absent = [np.full(stored[box].shape, 1e4 if f"{name}_{level}" in LOBES else 1e5) for level in LEVELS]
+    away = [
+        ndimage.distance_transform_edt(~lobe, VOXEL_MM) if lobe.any() else far
+        for lobe, far in zip(lobes, absent, strict=True)
+    ]
+    return boxed(-torch.from_numpy(np.stack(away)), SIDES[name], stored[box].shape)
+
+
 @torch.no_grad()
-def segment_lobes(network: LobeNet, hu: Floats, lungs: Labels, seen: Mask | None = None) -> Labels:
+def segment_lobes(network: nn.Module, hu: Floats, lungs: Labels, seen: Mask | None = None) -> Labels:
     """Where `seen` is not set, only the lungs' shape guides the network."""
+    if isinstance(network, Lungmask):
+        return filled(lungs, partial(_nearest, lungmask_labels(network, hu)))
 
     def logits(name: str, box: tuple[slice, ...]) -> Tensor:
         side = SIDES[name]

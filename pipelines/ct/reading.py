@@ -10,21 +10,20 @@ from chestnode.pipelines.components import main_parts
 from chestnode.pipelines.ct.contrast import has_contrast
 from chestnode.pipelines.ct.diagnosis import Vote, classify, pattern
 from chestnode.pipelines.ct.effusion import segment_effusion
-from chestnode.pipelines.ct.estimates import INVOLVED, disagreement, estimate, extracted_lungs
+from chestnode.pipelines.ct.estimates import INVOLVED, disagreement, estimate
 from chestnode.pipelines.ct.grid import VOXEL_ML
 from chestnode.pipelines.ct.layout import Layout
 from chestnode.pipelines.ct.lesions import segment_lesions
 from chestnode.pipelines.ct.lobes import doubt, segment_lobes
 from chestnode.pipelines.ct.quantities import measure_extent
-from chestnode.pipelines.findings import CtFindings, Estimate, SliceOutline
+from chestnode.pipelines.findings import UNPROVEN, CtFindings, Estimate, SliceOutline
 from chestnode.pipelines.networks.architectures import RegionClassifier
 from chestnode.pipelines.networks.models import Models
-from chestnode.pipelines.networks.volumetric import LobeNet, VolumeRegressor
+from chestnode.pipelines.networks.regressors import Regressor
 from chestnode.weights.registry import is_regressor
 
 KEY_LESION_ML = 2.0
 """A smaller lesion is counted, but not singled out."""
-UNPROVEN = "The model has not beaten its baseline for this on held-out patients."
 
 Heat = list[list[list[float]]]
 
@@ -54,7 +53,7 @@ def read(hu: Floats, lungs: Labels, layout: Layout, models: Models) -> tuple[Rea
     withheld, warnings = {}, []
     lesions = segment_lesions(models["ct-lesions"], hu, lungs)
     lesions[segment_effusion(models["ct-effusion"], hu, lungs)] = EFFUSION
-    lobes = segment_lobes(models.get("ct-lobes", LobeNet), hu, lungs)
+    lobes = segment_lobes(models["ct-lobes"], hu, lungs)
     if why := doubt(lobes):
         lobes[:] = 0
         withheld["ct.lobes"] = withheld["ct.score"] = (
@@ -83,9 +82,9 @@ def read(hu: Floats, lungs: Labels, layout: Layout, models: Models) -> tuple[Rea
 def _estimates(
     hu: Floats, lung: Mask, models: Models, withheld: dict[str, str]
 ) -> tuple[dict[str, Estimate], dict[str, Heat]]:
-    estimates, heat, extracted = {}, {}, extracted_lungs(hu, lung)
+    estimates, heat = {}, {}
     for model in filter(is_regressor, models.versions("ct")):
-        for name, (value, evidence) in estimate(models.get(model, VolumeRegressor), extracted).items():
+        for name, (value, evidence) in estimate(models.get(model, Regressor), hu, lung).items():
             if models.proves(model, name):
                 estimates[name], heat[name] = value, evidence.astype(np.float64).round(2).tolist()
             else:

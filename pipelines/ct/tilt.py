@@ -32,9 +32,14 @@ class Tilt:
         """Beyond the first and last slice, the body goes on without lungs."""
         ends = [np.where(ndimage.binary_fill_holes(end > -300), end.clip(0), end) for end in (hu[0], hu[-1])]
         padded = np.pad(np.concatenate([ends[0][None], hu, ends[1][None]]), [(0,), (1,), (1,)], constant_values=AIR_HU)
+        return np.asarray(np.rint(self._straight(padded, "bilinear")), np.float32)
+
+    def as_straight(self, labels: Labels) -> Labels:
+        return np.asarray(self._straight(np.pad(labels, 1), "nearest"), np.uint8)
+
+    def _straight(self, padded: NDArray[Any], mode: str) -> NDArray[Any]:
         shape = np.rint(np.abs(self.axes) @ np.multiply(self.shape, VOXEL_MM) / VOXEL_MM).astype(int)
-        straight = _resampled(padded, np.linalg.inv(self.axes), tuple(shape), "bilinear")
-        return np.asarray(np.rint(straight), np.float32)
+        return _resampled(padded, np.linalg.inv(self.axes), tuple(shape), mode)
 
     def as_scanned(self, labels: Labels) -> Labels:
         return np.asarray(_resampled(labels, self.axes, self.shape, "nearest"), np.uint8)

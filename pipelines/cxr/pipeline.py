@@ -10,20 +10,22 @@ from pydicom.uid import SecondaryCaptureImageStorage
 from chestnode.pipelines.arrays import SIDES, Floats
 from chestnode.pipelines.cxr.canvas import to_canvas
 from chestnode.pipelines.cxr.course import Course, follow
-from chestnode.pipelines.cxr.detection import detect
+from chestnode.pipelines.cxr.detection import covid_score, detect
 from chestnode.pipelines.cxr.gate import check_lungs, check_unbroken, check_view, edge_warnings, upright_turns
 from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
 from chestnode.pipelines.cxr.record import Record, as_canvas, quantised
 from chestnode.pipelines.cxr.technique import view_of
-from chestnode.pipelines.findings import CxrFindings, FilmLung, Findings, Pneumonia, Zone
+from chestnode.pipelines.findings import UNPROVEN, CxrFindings, FilmLung, Findings, Pneumonia, Zone
 from chestnode.pipelines.imaging.instances import Instance, acquired, code, number, numbers, text
 from chestnode.pipelines.imaging.patients import has_clock
 from chestnode.pipelines.imaging.radiograph import read_radiograph
 from chestnode.pipelines.imaging.scope import check_adult, header_warnings, says_chest, says_other_part
 from chestnode.pipelines.imaging.timeline import Earlier
 from chestnode.pipelines.networks.architectures import FilmPneumonia
+from chestnode.pipelines.networks.ensemble import FilmEnsemble
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.refusal import Reason, Refusal, first_admitted
+from chestnode.weights.registry import ENSEMBLE
 
 BORDERLINE = 0.05
 
@@ -85,7 +87,9 @@ def _admit(film: Instance, models: Models) -> tuple[Record, Floats]:
 def _report(record: Record, pixels: Floats, film_count: int, models: Models, earlier: Earlier) -> CxrAnalysis:
     header, lungs, outline = record.header, record.lungs, record.orientation.outline
     warnings = edge_warnings(lungs) + header_warnings(header)
-    detection = detect(models.get("cxr-pneumonia", FilmPneumonia), record.canvas, lungs)
+    ensemble = models.get(ENSEMBLE, FilmEnsemble) if ENSEMBLE in models else None
+    detection = detect(ensemble or models.get("cxr-pneumonia", FilmPneumonia), record.canvas, lungs)
+    typed = bool(ensemble) and models.proves(ENSEMBLE, "covid")
     if round(abs(detection.probability - detection.threshold), 2) <= BORDERLINE:
         warnings.append("The probability is close to the threshold, so the verdict could go either way.")
     course = follow(record, earlier, models)
@@ -94,6 +98,7 @@ def _report(record: Record, pixels: Floats, film_count: int, models: Models, ear
         pneumonia=Pneumonia(
             probability=detection.probability, threshold=detection.threshold, positive=detection.positive
         ),
+        covid=covid_score(ensemble, detection) if ensemble and typed and detection.positive else None,
         severity=record.scores.total,
         lungs=None if doubt else {name: FilmLung(outline=outline(lungs == side)) for name, side in SIDES.items()},
         zones=None if doubt else {name: Zone(severity=score, outline=outline(zone)) for (name, zone), score in zones},
@@ -102,19 +107,22 @@ def _report(record: Record, pixels: Floats, film_count: int, models: Models, ear
         course=course.curve,
     )
     withheld = {"cxr.progression": course.withheld} if course.withheld else {}
+    if ensemble and not cxr.covid:
+        withheld["cxr.covid"] = "No opacity was found." if typed else UNPROVEN
     if not course.since_first:
         withheld["cxr.since_first"] = "The episode has no film before the prior."
     if doubt:
         compared = [f"cxr.{key}.zones" for key in ("progression", "since_first") if getattr(cxr, key)]
         withheld |= dict.fromkeys(["cxr.lungs", "cxr.zones", *compared], doubt)
         warnings.insert(0, f"{doubt} Nothing is reported per side. Check the side marker.")
+    replaced = "cxr-pneumonia" if ensemble else None
     findings = Findings(
         study_instance_uid=record.study_uid,
         status="analysed",
         source_sop_instance_uids=[record.sop_uid],
         source=_described(record, film_count),
         warnings=[*warnings, *course.warnings],
-        models=models.versions("cxr"),
+        models={name: version for name, version in models.versions("cxr").items() if name != replaced},
         withheld=withheld,
         cxr=cxr,
     )

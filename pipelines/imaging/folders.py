@@ -17,6 +17,7 @@ from chestnode.pipelines.refusal import Refusal
 class FoundStudy:
     _copies: dict[Hashable, Path] = field(default_factory=dict)
     """By SOP Instance UID and patient, so that a second copy of an instance counts once."""
+    accessions: set[str] = field(default_factory=set)
     patient: Patient | None = None
     earliest: datetime = datetime.max
     latest: datetime = datetime.min
@@ -29,6 +30,7 @@ class FoundStudy:
 
     def add(self, instance: Instance) -> None:
         """Of two whole copies the larger is kept, since the other may be lossy."""
+        self.accessions.add(text(instance.header, "AccessionNumber"))
         key = instance.uid, Patient.of(instance.header), text(instance.header, "PatientName")
         if (other := self._copies.setdefault(key, instance.path)) != instance.path:
             copies = Instance.read(other), instance

@@ -13,11 +13,13 @@ from chestnode.pipelines.networks.architectures import (
     RegionClassifier,
     slice_unet,
 )
+from chestnode.pipelines.networks.ensemble import FilmEnsemble
 from chestnode.pipelines.networks.recurrent import FilmProgression
-from chestnode.pipelines.networks.volumetric import LobeNet, VolumeRegressor
-from chestnode.weights.registry import REGRESSION
+from chestnode.pipelines.networks.regressors import regressor
+from chestnode.pipelines.networks.volumetric import LobeNet
+from chestnode.weights.registry import ENSEMBLE, REGRESSION
 
-ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
+ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "cxr-gate": lambda: FilmClassifier(len(FILM_KINDS)),
     "cxr-sides": lambda: FilmClassifier(1),
     "cxr-lungs": FilmLungs,
@@ -29,5 +31,6 @@ ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
     "ct-lobes": LobeNet,
     "ct-lesions": lambda: slice_unet(6, 2, (32, 48, 64, 96)),
     "ct-pneumonia": RegionClassifier,
-    REGRESSION: VolumeRegressor,
+    REGRESSION: regressor,
+    ENSEMBLE: FilmEnsemble,
 }

@@ -2,13 +2,17 @@
 
 from contextlib import suppress
 from copy import deepcopy
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
+from chestnode.pipelines.networks import lungmask
 from chestnode.pipelines.networks.catalogue import ARCHITECTURES
-from chestnode.pipelines.networks.storage import read_state
+from chestnode.pipelines.networks.ensemble import FROZEN, FilmEnsemble
+from chestnode.pipelines.networks.storage import VARIANT, load_backbone, read_state
+from chestnode.weights.backbones import MEMBERS
 from chestnode.weights.registry import REGRESSION, is_regressor
 
 BATCH = 8
@@ -16,9 +20,20 @@ _ON_GPU: WeakKeyDictionary[nn.Module, nn.Module] = WeakKeyDictionary()
 """Twins for the forward passes. Heads and Grad-CAM are small, and stay with the originals on the CPU."""
 
 
-def restore(name: str, weights: bytes) -> nn.Module:
-    network = ARCHITECTURES[REGRESSION if is_regressor(name) else name]()
-    network.load_state_dict(read_state(name, weights))
+def restore(name: str, weights: bytes, folder: Path | None = None) -> nn.Module:
+    """`folder` may hold the backbones that the weights leave out."""
+    state = read_state(name, weights)
+    variant = [bytes(state.pop(VARIANT).tolist()).decode()] if VARIANT in state else []
+    network: nn.Module
+    if variant == [lungmask.VARIANT]:
+        network = lungmask.Lungmask(lungmask.CLASSES[name])
+    else:
+        network = ARCHITECTURES[REGRESSION if is_regressor(name) else name](*variant)
+    if isinstance(network, FilmEnsemble) and network.variant == FROZEN:
+        for backbone, member in zip(network.backbones, MEMBERS, strict=True):
+            load_backbone(backbone, member, beside=folder)
+        state |= network.backbones.state_dict(prefix="backbones.")
+    network.load_state_dict(state)
     return channels_last(network).eval().requires_grad_(False)
 
 

@@ -7,8 +7,10 @@ from chestnode.pipelines.training.recipes.ct_effusion import CtEffusion
 from chestnode.pipelines.training.recipes.ct_lesions import CtLesions
 from chestnode.pipelines.training.recipes.ct_lobes import CtLobes
 from chestnode.pipelines.training.recipes.ct_lungs import CtLungs
+from chestnode.pipelines.training.recipes.ct_markers import CtMarkers
 from chestnode.pipelines.training.recipes.ct_pneumonia import CtPneumonia
 from chestnode.pipelines.training.recipes.ct_regression import CtRegression
+from chestnode.pipelines.training.recipes.cxr_ensemble import CxrEnsemble
 from chestnode.pipelines.training.recipes.cxr_gate import CxrGate
 from chestnode.pipelines.training.recipes.cxr_lungs import CxrLungs
 from chestnode.pipelines.training.recipes.cxr_pneumonia import CxrPneumonia
@@ -31,5 +33,7 @@ RECIPES: dict[str, type[Recipe[Any, Any]]] = {
         CtLobes,
         CtPneumonia,
         CtRegression,
+        CxrEnsemble,
+        CtMarkers,
     )
 }

@@ -15,7 +15,7 @@ from chestnode.pipelines.cxr.verdict import CLEAR_MARGIN, gru_verdict, zone_verd
 from chestnode.pipelines.networks.architectures import FilmSeverity
 from chestnode.pipelines.networks.recurrent import GRANULARITIES, RELEASED, FilmProgression
 from chestnode.pipelines.training.copies import RETAKES
-from chestnode.pipelines.training.figures import Figure, auc, correlation, measure
+from chestnode.pipelines.training.figures import Figure, Point, Scatter, auc, correlation, measure
 from chestnode.pipelines.training.films import Film
 
 _SIGNS = {"improved": -1, "unchanged": 0, "worse": 1}
@@ -196,3 +196,8 @@ def change_figures(readings: Sequence[Reading]) -> list[Figure]:
         ),
         measure("Correlation of the profile with extent", list(_profiles(readings)), correlation),
     ]
+
+
+def change_scatter(readings: Sequence[Reading]) -> Scatter:
+    points = [Point(p.current.film, p.change.probability_worse, p.truth > 0) for p in _pairs(readings) if p.truth]
+    return Scatter("Worse than the prior, where the extent differs by 1 or more", "probability", points, 0.5)

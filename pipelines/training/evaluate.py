@@ -1,84 +1,126 @@
-"""Measures stored weights on held-out patients, and writes the model's card."""
+"""Measures stored weights on held-out patients, and decides whether they may be used."""
 
 import math
-import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
+
 from chestnode.pipelines.networks.runtime import restore
-from chestnode.pipelines.training.figures import RESAMPLES, Figure
-from chestnode.pipelines.training.recipe import Recipe
+from chestnode.pipelines.networks.storage import serialise
+from chestnode.pipelines.training.cases import Case
+from chestnode.pipelines.training.figures import Figure
+from chestnode.pipelines.training.loop import Tracker
+from chestnode.pipelines.training.options import Note
+from chestnode.pipelines.training.recipe import Marks, Recipe
+from chestnode.pipelines.training.recipes.cxr_pneumonia import Detecting
+from chestnode.pipelines.training.thresholds import Aim
 from chestnode.pipelines.training.train import FOLDS, partition
+from chestnode.weights.errors import ModelError
+from chestnode.weights.registry import ALL_MODELS, Registry
 
-Tracker = Callable[[Sequence[Any], str], Iterable[Any]]
-"""Shows progress through a labelled sequence."""
+FEWEST_PATIENTS = 10
+DOUBT = 0.025
+"""The share of resamples in which a site's model may fail to beat its baseline. Several outputs share it."""
 
 
-def held_out(recipe: Recipe[Any, Any], folds: Sequence[int | None], track: Tracker) -> list[Figure]:
-    outcomes = []
+@dataclass(frozen=True)
+class Measured:
+    title: str
+    outcomes: list[Any]
+    figures: list[Figure]
+    judges: dict[str, tuple[Recipe[Any, Any], nn.Module]]
+    """By case, the stages and the network that held it out."""
+
+    def marks(self, case: Case) -> Marks:
+        stages, network = self.judges[case.id]
+        return stages.marks(network, case)
+
+
+def unseen(recipe: Recipe[Any, Any], fold: int | None) -> list[Any]:
+    """At a site, that is every patient whom neither this model nor a stage before it has learnt from."""
+    if not recipe.at_site:
+        return partition(recipe, fold)[2]
+    earlier = ALL_MODELS[: ALL_MODELS.index(recipe.name) + 1]
+    stages = [name for name in earlier if name.split("-")[0] == recipe.name.split("-")[0]]
+    learnt = {patient for name in stages for patient in Note.of(recipe.registry.fold(fold), name).patients}
+    return [c for c in (recipe.cases() if fold is None else partition(recipe, fold)[2]) if c.patient not in learnt]
+
+
+def held_out(
+    recipe: Recipe[Any, Any],
+    folds: Sequence[int | None],
+    track: Tracker,
+    title: str = "",
+    source: Registry | None = None,
+) -> Measured:
+    outcomes, judges = [], {}
     for fold in folds:
-        network = restore(recipe.name, recipe.registry.fold(fold).read(recipe.name))
-        cases = track(partition(recipe, fold)[2], "Test split" if fold is None else f"Fold {fold}")
-        stages = recipe.in_fold(fold)
-        outcomes += [stages.observe(network, case) for case in cases]
-    return recipe.figures(outcomes)
+        stages, network = (
+            recipe.in_fold(fold),
+            restore(recipe.name, (source or recipe.registry).fold(fold).read(recipe.name)),
+        )
+        for case in track(unseen(recipe, fold), "Measuring" if fold is None else f"Fold {fold}"):
+            outcomes.append(stages.observe(network, case))
+            judges[case.id] = stages, network
+            if recipe.at_site:
+                case.forget()
+    return Measured(title, outcomes, recipe.figures(outcomes) if outcomes else [], judges)
 
 
-def evaluate(recipe: Recipe[Any, Any], track: Tracker) -> str:
-    """Write the card, record whether the model may be used, and return the card. Folds count if all were trained."""
-    registry = recipe.registry
-    tables = {"The stored weights, on the test split": held_out(recipe, [None], track)}
-    if all(recipe.name in registry.fold(fold).entries() for fold in range(FOLDS)):
-        tables[f"The recipe, in {FOLDS}-fold cross-validation by patient"] = held_out(recipe, range(FOLDS), track)
-    measured = [f for figures in tables.values() for f in figures if not math.isnan(f.value)]
-    firsts = [figures[0] for figures in tables.values() if figures[0] in measured]
-    proven = bool(firsts) and all(f.beats_baseline for f in measured if f.decides or f in firsts)
-    targets = {f.proves for f in measured} - {f.proves for f in measured if not f.beats_baseline}
-    registry.judge(recipe.name, beats_baseline=proven, proven_targets=tuple(sorted(filter(None, targets))))
-    card = _card(recipe, tables, proven)
-    registry.card(recipe.name).write_text(card, encoding="utf-8")
-    return card
+def adopt(recipe: Recipe[Any, Any]) -> None:
+    """A model that was not trained in the folder is the released one."""
+    if recipe.name not in recipe.registry.entries():
+        if recipe.name not in Registry().entries():
+            raise ModelError(f"{recipe.name} is not in {recipe.registry.folder}, and none is released. Train it first.")
+        Note().keep(recipe.registry, recipe.name, Registry().read(recipe.name))
 
 
-def _card(recipe: Recipe[Any, Any], tables: dict[str, list[Figure]], proven: bool) -> str:
-    about, name = recipe.description, recipe.name
-    verdict = (
-        "beats its baseline, so the node uses it" if proven else "does not beat its baseline, so the node refuses it"
-    )
-    counts = zip(partition(recipe, None), ("for training", "for validation", "for the test"), strict=True)
-    options = f"{name} --data DATA --out MODELS"
-    commands = [f"chestnode train {options}", *[f"chestnode train {options} --folds"] * (len(tables) > 1)]
-    paragraphs = [
-        f"# {name}",
-        f"{about.purpose} For research use only: it learnt partly from non-commercial data, and is no medical device.",
-        f"Version `{recipe.registry.entry(name).version}`. On held-out patients it {verdict}.",
-        "## Method",
-        about.method,
-        "## Results",
-        f"Intervals are 95%, from {RESAMPLES:,} resamples of patients. One of no width means that every "
-        "case came out alike; it does not mean certainty.",
-        *(f"### {title}\n\n{_table(figures)}" for title, figures in tables.items()),
-        "## Known limits",
-        "\n".join(textwrap.fill(limit, 120, initial_indent="- ", subsequent_indent="  ") for limit in about.limits),
-        "## Data",
-        "; ".join(f"{len(cases)} images of {len({c.patient for c in cases})} patients {use}" for cases, use in counts)
-        + ".",
-        about.data.strip(),
-        "## Training it again",
-        "\n".join(["```sh", *commands, f"chestnode evaluate {name} --data DATA --models MODELS", "```"]),
-    ]
-    return (
-        "\n\n".join(text if "\n" in text else textwrap.fill(text, 120, break_on_hyphens=False) for text in paragraphs)
-        + "\n"
-    )
+def set_threshold(recipe: Recipe[Any, Any], aim: Aim) -> None:
+    """On the validation patients, who then no longer count as held out. The model gets a new version."""
+    if not isinstance(recipe, Detecting):
+        raise ModelError(f"{recipe.name} has no threshold to set.")
+    registry, name, val = recipe.registry, recipe.name, partition(recipe, None)[1]
+    network, note = restore(name, registry.read(name)), Note.of(registry, name)
+    threshold = recipe.set_threshold(network, val, aim)
+    patients = note.patients.union(case.patient for case in val if not aim.threshold)
+    changes = {"patients": patients, "threshold": f"Its threshold was set to {threshold:.2f}, {aim}."}
+    note.model_copy(update=changes).keep(registry, name, serialise(network))
 
 
-def _table(figures: list[Figure]) -> str:
-    rows = ["| Figure | Value | Interval | Baseline | Images | Patients |", "|---|---|---|---|---|---|"]
-    for figure in figures:
-        if not math.isnan(figure.value):
-            interval = "{:.3f} to {:.3f}".format(*figure.interval) if figure.patients > 1 else ""
-            baseline = "" if figure.baseline is None else f"{figure.baseline:.3f}"
-            cells = figure.name, f"{figure.value:.3f}", interval, baseline, figure.images, figure.patients
-            rows.append(f"| {' | '.join(map(str, cells))} |")
-    return "\n".join(rows)
+def evaluate(recipe: Recipe[Any, Any], track: Tracker) -> list[Measured]:
+    """Record whether the model may be used. Folds count if all were trained as it was."""
+    registry, name = recipe.registry, recipe.name
+    whom = "patients that they have not seen" if recipe.at_site else "the test split"
+    tables = [held_out(recipe, [None], track, f"The stored weights, on {whom}")]
+    folds, options = list(map(registry.fold, range(FOLDS))), Note.of(registry, name).options
+    if all(name in fold.entries() and Note.of(fold, name).options == options for fold in folds):
+        tables.append(held_out(recipe, range(FOLDS), track, f"The recipe, in {FOLDS}-fold cross-validation by patient"))
+    if not any(table.outcomes for table in tables):
+        raise ModelError(f"No held-out study has the labels to measure {name}. It needs {recipe.needs}.")
+    proven, targets = judge([table.figures for table in tables], surely=recipe.at_site)
+    rests_on = {stage: recipe.source_of(stage).entry(stage).version for stage in recipe.reads}
+    registry.judge(name, beats_baseline=proven, proven_targets=targets, rests_on=rests_on)
+    shipped = Registry().entries().get(name)
+    if recipe.at_site and shipped and shipped.sha256 != registry.entry(name).sha256:
+        tables.insert(1, held_out(recipe, [None], track, "The released weights, on the same patients", Registry()))
+    return [table for table in tables if table.outcomes]
+
+
+def judge(tables: Sequence[Sequence[Figure]], *, surely: bool) -> tuple[bool, tuple[str, ...]]:
+    """Whether the model is proven, and which of its outputs are. The last table is the largest.
+
+    Every deciding figure must beat its baseline. `surely`, one of the last table must do so beyond chance, since
+    a network that has learnt nothing beats the median half of the time.
+    """
+
+    def hold(groups: Sequence[Sequence[Figure]], doubt: float) -> bool:
+        measured = [figure for group in groups for figure in group if not math.isnan(figure.value)]
+        sure = not surely or any(f.patients >= FEWEST_PATIENTS and f.doubt < doubt for f in groups[-1])
+        return bool(measured) and sure and all(figure.beats_baseline for figure in measured)
+
+    names = sorted({figure.proves for table in tables for figure in table if figure.proves})
+    targets = [n for n in names if hold([[f for f in table if f.proves == n] for table in tables], DOUBT / len(names))]
+    deciding = [[f for f in table if f.decides or (f is table[0] and not f.proves)] for table in tables]
+    return hold(deciding, DOUBT) if any(deciding) else bool(targets), tuple(targets)

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import pearsonr, rankdata
+from scipy.stats import rankdata
 
 from chestnode.pipelines.arrays import Mask
+from chestnode.pipelines.training.cases import Case
 
 RESAMPLES = 2000
 
@@ -30,13 +31,31 @@ class Figure:
     decides: bool = False
     """Whether the model may be used only if this figure beats its baseline, as the first of a table always must."""
     proves: str | None = None
-    """One of a regressor's targets, which is reported only if this figure beats its baseline."""
+    """One of several outputs, which is reported only if this figure beats its baseline."""
+    doubt: float = 1.0
+    """The share of the resamples in which it does not beat its baseline."""
 
     @property
     def beats_baseline(self) -> bool:
         if self.baseline is None:
             return False
         return self.value < self.baseline if self.lower_is_better else self.value > self.baseline
+
+
+class Point(NamedTuple):
+    case: Case
+    found: float
+    true: float = 1.0
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """One output on each held-out case. An overlap is a Dice."""
+
+    name: str
+    kind: Literal["probability", "quantity", "overlap"]
+    points: Sequence[Point]
+    threshold: float | None = None
 
 
 def mean(rows: NDArray[np.float64]) -> float:
@@ -49,7 +68,7 @@ def middle(rows: NDArray[np.float64]) -> float:
 
 def correlation(rows: NDArray[np.float64]) -> float:
     """Pearson's r of rows of two values. Values that never vary tell nothing, which is 0."""
-    return float(pearsonr(*rows.T).statistic) if np.ptp(rows, 0).all() else 0.0
+    return float(np.corrcoef(rows.T).item(1)) if np.ptp(rows, 0).all() else 0.0
 
 
 def auc(rows: NDArray[np.float64]) -> float:
@@ -103,7 +122,17 @@ def measure(
         by_patient[observation[0]].append(index)
     groups = [np.array(indices) for indices in by_patient.values()]
     resamples = np.random.default_rng(0).integers(len(groups), size=(RESAMPLES, len(groups)))
-    values = [statistic(rows[np.concatenate([groups[index] for index in resample])]) for resample in resamples]
-    low, high = np.nanpercentile(values, [2.5, 97.5])
-    trivial = statistic(table(baseline)) if baseline else None
-    return Figure(name, value, (float(low), float(high)), len(rows), len(groups), trivial, lower_is_better)
+    trivial = table(baseline) if baseline else None
+    if trivial is not None and statistic in (auc, correlation):
+        # A score that points the wrong way is as good a guide as its opposite.
+        trivial = max(trivial, trivial * [-1, 1], key=statistic)
+    tables = [rows] if trivial is None else [rows, trivial]
+    picks = (np.concatenate([groups[index] for index in resample]) for resample in resamples)
+    values = np.array([[statistic(own[pick]) for own in tables] for pick in picks])
+    low, high = np.nanpercentile(values[:, 0], [2.5, 97.5])
+    figure = Figure(name, value, (float(low), float(high)), len(rows), len(groups))
+    if trivial is None:
+        return figure
+    gains = (values[:, 0] - values[:, 1]) * (-1 if lower_is_better else 1)
+    doubt = float(np.mean(~(gains > 0)))
+    return replace(figure, baseline=statistic(trivial), lower_is_better=lower_is_better, doubt=doubt)

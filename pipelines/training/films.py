@@ -9,21 +9,21 @@ from PIL import Image
 
 from chestnode.pipelines.arrays import Floats, Labels, Mask
 from chestnode.pipelines.cxr.canvas import SIZE, to_canvas
-from chestnode.pipelines.training.tables import SPLITS, choice, optional_number, read_table
+from chestnode.pipelines.training.cases import Case, common_fields
+from chestnode.pipelines.training.cells import choice, flag, optional_number
+from chestnode.pipelines.training.tables import read_table
 
 BRIXIA_COLUMNS = ("brixia_ru", "brixia_rm", "brixia_rl", "brixia_lu", "brixia_lm", "brixia_ll")
+_COVID = {("cohen", "covid"): True, ("cohen", "pneumonia"): False}
 
 
-@dataclass(frozen=True, eq=False)
-class Film:
-    folder: Path
-    id: str
-    patient: str
-    split: str
-    source: str
-    view: str
-    age_years: float | None
-    sex: str
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Film(Case):
+    """One whose licence forbids derivatives is not trainable."""
+
+    file: str
+    stated_aspect: float | None
+    """Of a film that is stored squeezed."""
     finding: str
     detail: str
     read_by_radiologist: bool
@@ -37,12 +37,18 @@ class Film:
     day: float | None
     boxes: tuple[tuple[float, ...], ...]
     """x, y, width and height, as shares of the image."""
-    trainable: bool
-    """False where the licence forbids derivatives. Such a film is only ever measured."""
+    covid: bool | None
+    """Whether a pneumonia is COVID-19. None unless its source holds both kinds."""
+    refused: bool
+    """By the gate, when a site's film was read."""
+
+    @property
+    def in_scope(self) -> bool:
+        return self.finding != "out-of-scope" and not self.refused
 
     @property
     def _image(self) -> Path:
-        return self.folder / "images" / f"{self.id}.jpg"
+        return self.folder / self.file
 
     @cached_property
     def _grey(self) -> Labels:
@@ -55,6 +61,8 @@ class Film:
 
     @cached_property
     def aspect(self) -> float:
+        if self.stated_aspect:
+            return self.stated_aspect
         with Image.open(self._image) as image:
             return image.height / image.width
 
@@ -79,15 +87,10 @@ def read_films(data: Path) -> list[Film]:
 
 def _film(folder: Path, row: dict[str, str]) -> Film:
     return Film(
-        folder=folder,
-        id=row["id"],
-        patient=row["patient"],
-        split=choice(row, "split", SPLITS),
-        source=row["source"].lower(),
-        view=row["view"].upper().removesuffix("-SUPINE"),
-        age_years=optional_number(row, "age"),
-        sex=row["sex"].upper(),
-        finding=choice(row, "finding", ("covid", "pneumonia", "normal", "other", "out-of-scope")),
+        **common_fields(folder, row),
+        file=row.get("file") or f"images/{row['id']}.jpg",
+        stated_aspect=optional_number(row, "aspect"),
+        finding=choice(row, "finding", ("covid", "pneumonia", "normal", "other", "out-of-scope", "unknown")),
         detail=row["detail"].lower(),
         read_by_radiologist=row["label_basis"].lower().startswith("radiologist"),
         has_mask=choice(row, "has_mask", ("0", "1")) == "1",
@@ -95,7 +98,9 @@ def _film(folder: Path, row: dict[str, str]) -> Film:
         brixia=tuple(int(row[column]) for column in BRIXIA_COLUMNS) if row["brixia"] else None,
         brixia_junior=tuple(map(int, row.get("brixia_reader2", "").split())) or None,
         visit=int(row["visit"]) if row.get("visit") else None,
-        day=optional_number(row, "day") if "day" in row else None,
+        day=optional_number(row, "day"),
         boxes=tuple(tuple(map(float, box.split())) for box in row["opacity_boxes"].split(";") if box),
+        covid=flag(row, "covid") if "covid" in row else _COVID.get((row["source"].lower(), row["finding"].lower())),
+        refused=bool(row.get("refused")),
         trainable="-ND" not in row["licence"].upper(),
     )

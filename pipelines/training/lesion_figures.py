@@ -28,6 +28,8 @@ class Reading:
 @dataclass(frozen=True)
 class Readings:
     scan: Scan
+    percent: float
+    has_classes: bool
     model: Reading
     """Inside the reference lungs, like the baseline."""
     threshold: Reading
@@ -50,6 +52,8 @@ def read(scan: Scan, lung_network: nn.Module, network: nn.Module) -> Readings:
     lung, found_lungs = scan.lungs > 0, segment_lungs(lung_network, scan.hu)
     return Readings(
         scan,
+        scan.involved_percent,
+        bool(scan.classes.any()),
         model=_reading(scan, segment_lesions(network, scan.hu, scan.lungs), lung),
         threshold=_reading(scan, np.digitize(scan.hu, (BASELINE_HU, DENSE_HU)).astype(np.uint8) * lung, lung),
         pipeline=_reading(scan, segment_lesions(network, scan.hu, found_lungs), found_lungs > 0),
@@ -74,7 +78,7 @@ def lesion_figures(outcomes: Sequence[Readings]) -> list[Figure]:
 
     volumes = [o for o in outcomes if not o.scan.is_slice]
     outlined, clear = [o for o in volumes if o.scan.lesions_by], [o for o in volumes if o.scan.is_clear]
-    classed = [o for o in outlined if o.scan.classes.any()]
+    classed = [o for o in outlined if o.has_classes]
     pictures = [o for o in outcomes if o.scan.is_picture]
     sources = sorted({o.scan.source for o in outlined})
     return [

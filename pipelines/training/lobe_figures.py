@@ -16,7 +16,6 @@ from chestnode.pipelines.ct.lesions import segment_lesions
 from chestnode.pipelines.ct.lobes import boxed, doubt, filled, segment_lobes
 from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.findings import FLOOR_PERCENT
-from chestnode.pipelines.networks.volumetric import LobeNet
 from chestnode.pipelines.training.figures import Figure, Observation, Overlap, dice, measure, pooled_dice
 from chestnode.pipelines.training.phantom_lungs import PhantomLung, whole_lobes
 from chestnode.pipelines.training.scans import Scan
@@ -53,7 +52,7 @@ class LobeTrials:
     phantoms: dict[Scan, dict[str, PhantomLung]]
     stage: Callable[[str], nn.Module]
 
-    def run(self, network: LobeNet, scan: Scan) -> Trial:
+    def run(self, network: nn.Module, scan: Scan) -> Trial:
         trial = Trial(scan)
         if scan.has_reading:
             self._against_reading(network, trial)
@@ -77,6 +76,7 @@ class LobeTrials:
 
     def _atlas(self, scan: Scan, lungs: Labels) -> Labels:
         others = [phantoms for other, phantoms in self.phantoms.items() if other.patient != scan.patient]
+        others = others or list(self.phantoms.values())
         return filled(lungs, lambda name, _: torch.stack([lung[name].lobes for lung in others]).sum(0))
 
     def _synthesised(self, scan: Scan, lungs: Labels) -> Floats:
@@ -87,7 +87,7 @@ class LobeTrials:
             hu[box] += image[0].numpy() * (lungs[box] == side)
         return hu
 
-    def _on_slice(self, network: LobeNet, trial: Trial) -> None:
+    def _on_slice(self, network: nn.Module, trial: Trial) -> None:
         """Set the slice into its patient's lungs, at the level whose outline it fits best."""
         scan = trial.scan
         lungs = _lungs(whole_lobes(next(other for other in self.phantoms if other.patient == scan.patient).lobes))
@@ -107,7 +107,7 @@ class LobeTrials:
         trial.compare("model", segment_lobes(network, hu, lungs, seen)[level] * (true > 0), true)
         trial.compare("atlas", self._atlas(scan, lungs)[level] * (true > 0), true)
 
-    def _against_reading(self, network: LobeNet, trial: Trial) -> None:
+    def _against_reading(self, network: nn.Module, trial: Trial) -> None:
         scan = trial.scan
         lungs = segment_lungs(self.stage("ct-lungs"), scan.hu)
         diseased = segment_lesions(self.stage("ct-lesions"), scan.hu, lungs) > 0

@@ -1,5 +1,6 @@
 """The CT collection: `ct/volumes.csv` and `ct/slices.csv` with their images and labels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -13,11 +14,13 @@ from PIL import Image
 from chestnode.pipelines.arrays import CONSOLIDATION, EFFUSION, GROUND_GLASS, LOBES, SIDES, Floats, Labels, Mask
 from chestnode.pipelines.components import extent
 from chestnode.pipelines.ct.grid import STEP_MM, to_grid
-from chestnode.pipelines.training.tables import SPLITS, choice, number, optional_number, read_table
+from chestnode.pipelines.networks.lungmask import STORED_LOBES
+from chestnode.pipelines.training.cases import Case, common_fields, is_site
+from chestnode.pipelines.training.cells import Value, number, optional_number, quantity
+from chestnode.pipelines.training.markers import MARKERS
+from chestnode.pipelines.training.tables import read_table
 
 THICK_MM = 8
-STORED_LOBES = {"left_upper": 1, "left_lower": 2, "right_upper": 3, "right_middle": 4, "right_lower": 5}
-"""As the collection numbers them."""
 SHORT_NAMES = {name: f"{name[0]}{name.split('_')[1][0]}l" for name in LOBES}
 LUNGS_WIDTH_MM = 255
 """Across both lungs of an average adult. It gives a picture its scale."""
@@ -25,15 +28,10 @@ WALL_PIXELS = 12
 """Of chest wall around a picture, which is cropped to the lungs."""
 
 
-@dataclass(frozen=True, eq=False)
-class Scan:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scan(Case):
     """A volume, or a single slice as a volume of one, on the analysis grid."""
 
-    folder: Path
-    id: str
-    patient: str
-    split: str
-    source: str
     finding: str
     lungs_by: str
     lobes_by: str
@@ -44,8 +42,7 @@ class Scan:
     is_picture: bool
     """An 8-bit slice in an unknown window and at an unknown scale. Both are estimated from its lungs."""
     pixel_mm: float | None
-    reserved: bool
-    """No model learns from it. The few images with lobes by people are the only real test of the lobes."""
+    markers: Mapping[str, Value]
     merged: int = 1
     """How many of the scanner's slices are averaged into one, to imitate a thicker reconstruction."""
 
@@ -54,8 +51,9 @@ class Scan:
         return bool(self.file)
 
     @property
-    def trainable(self) -> bool:
-        return not self.reserved
+    def as_labelled(self) -> "Scan":
+        """Without the lesions that a model marked, from which no segmenter may learn."""
+        return replace(self, lesions_by="") if self.lesions_by == "model" else self
 
     @property
     def has_reading(self) -> bool:
@@ -175,11 +173,7 @@ def read_scans(data: Path) -> list[Scan]:
 def _scan(folder: Path, row: dict[str, str]) -> Scan:
     is_slice = "pixel_mm" in row
     return Scan(
-        folder=folder,
-        id=row["id"],
-        patient=row["patient"],
-        split=choice(row, "split", SPLITS),
-        source=row["source"],
+        **common_fields(folder, row),
         finding=row["finding"].lower(),
         lungs_by=row["lungs"].lower(),
         lobes_by=row["lobes"].lower(),
@@ -188,5 +182,7 @@ def _scan(folder: Path, row: dict[str, str]) -> Scan:
         has_image=bool(row["intensity"]),
         is_picture=is_slice and not row["intensity"].upper().startswith("HU"),
         pixel_mm=optional_number(row, "pixel_mm") if is_slice else None,
-        reserved=bool(row["intensity"]) and row["lobes"].lower() == "people",
+        markers={name: found[0] for name in MARKERS if (found := quantity(row, name))},
+        # The few public images with lobes by people are the only real test of the lobes.
+        trainable=is_site(folder.parent) or not (row["intensity"] and row["lobes"].lower() == "people"),
     )

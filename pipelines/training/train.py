@@ -1,5 +1,6 @@
 """Fits a recipe on the training split, or on the folds of a cross-validation."""
 
+import hashlib
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,9 +11,10 @@ import torch
 from sklearn.model_selection import StratifiedGroupKFold
 
 from chestnode.pipelines.networks.storage import serialise
-from chestnode.pipelines.training.loop import Run
+from chestnode.pipelines.training.cells import SPLITS
+from chestnode.pipelines.training.loop import Run, Tracker, untracked
+from chestnode.pipelines.training.options import Note, Options
 from chestnode.pipelines.training.recipe import C, Recipe
-from chestnode.pipelines.training.tables import SPLITS
 
 FOLDS = 5
 VALIDATION_PARTS = 7
@@ -22,7 +24,7 @@ VALIDATION_PARTS = 7
 def _grouped(recipe: Recipe[C, Any], cases: Sequence[C], count: int) -> dict[str, int]:
     """Each patient's place in one of `count` groups with like shares of each stratum."""
     strata, patients = [recipe.stratum(case) for case in cases], [case.patient for case in cases]
-    if max(Counter(strata).values(), default=0) < count:  # Too few to stratify.
+    if min(max(Counter(strata).values(), default=0), len(set(patients))) < count:  # Too few to stratify.
         return {patient: index % count for index, patient in enumerate(dict.fromkeys(patients))}
     splits = StratifiedGroupKFold(count, shuffle=True, random_state=0).split(cases, strata, patients)
     with warnings.catch_warnings():
@@ -49,13 +51,36 @@ def partition(recipe: Recipe[C, Any], fold: int | None) -> tuple[list[C], list[C
     return [case for case in train if case.trainable], [case for case in val if case.trainable], test
 
 
+def _digest(recipe: Recipe[Any, Any], options: Options) -> str:
+    tables = b"".join(path.read_bytes() for path in sorted(recipe.data.glob("*/*.csv")))
+    stages = [recipe.source_of(name).entry(name).version for name in recipe.reads]
+    return hashlib.sha256(f"{options} {stages}".encode() + tables).hexdigest()[:12]
+
+
+def is_trained(recipe: Recipe[Any, Any], fold: int | None, options: Options) -> bool:
+    """With these options, on these data."""
+    registry = recipe.registry.fold(fold)
+    note, entry = Note.of(registry, recipe.name), registry.entries().get(recipe.name)
+    return bool(entry and entry.version == note.version and note.recipe == _digest(recipe.in_fold(fold), options))
+
+
 def train(
-    recipe: Recipe[Any, Any], fold: int | None, steps: int, seed: int, on_step: Callable[[int, float], None]
+    recipe: Recipe[Any, Any],
+    fold: int | None,
+    options: Options,
+    on_step: Callable[[int, float], None],
+    track: Tracker = untracked,
 ) -> Path:
     """Fit and store one network, and return its folder."""
-    registry = recipe.registry.fold(fold)
+    registry, stages = recipe.registry.fold(fold), recipe.in_fold(fold)
     train_cases, val_cases, _ = partition(recipe, fold)
-    torch.manual_seed(seed)
-    run = Run(steps, seed, registry.folder / f"{recipe.name}-{steps}-{seed}.checkpoint", on_step)
-    registry.add(recipe.name, serialise(recipe.in_fold(fold).fit(train_cases, val_cases, run)))
+    recipe.require(train_cases)
+    torch.manual_seed(options.seed)
+    digest = _digest(stages, options)
+    run = Run(options, registry.folder / f"{recipe.name}-{digest}.checkpoint", on_step, track)
+    weights = serialise(stages.fit(train_cases, val_cases, run))
+    patients = frozenset(case.patient for case in (*train_cases, *val_cases))
+    Note(recipe=digest, options=options, patients=patients, remarks=tuple(run.remarks)).keep(
+        registry, recipe.name, weights
+    )
     return registry.folder

@@ -14,13 +14,12 @@ from chestnode.pipelines.ct.effusion import fluid_in_slices, segment_effusion, s
 from chestnode.pipelines.ct.grid import CONTEXT, VOXEL_ML, in_context
 from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.imaging.volume import AIR_HU
-from chestnode.pipelines.networks.catalogue import ARCHITECTURES
 from chestnode.pipelines.training import augment, credits, painting
-from chestnode.pipelines.training.figures import Figure, Overlap, measure, pooled_dice
+from chestnode.pipelines.training.figures import Figure, Overlap, Point, Scatter, measure, pooled_dice
 from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, optimise
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.recipe import Description, Marks, Recipe, draw
 from chestnode.pipelines.training.recipes.ct_lungs import CtLungs
-from chestnode.pipelines.training.scans import Scan
+from chestnode.pipelines.training.scans import Scan, read_scans
 
 BATCH = 16
 PATCH = 64
@@ -34,6 +33,7 @@ class Fluid:
     pipeline: Overlap
     band: Overlap
     volume_ml: float
+    true_ml: float
 
 
 def _band_behind(lung: Mask) -> Mask:
@@ -51,7 +51,7 @@ def _patch(scan: Scan, generator: np.random.Generator) -> Tensor:
     if not scan.is_picture:
         if generator.random() < 0.3:
             hu = painting.consolidated(hu, lungs, generator)
-        if generator.random() < 0.4:
+        if generator.random() < 0.4 and not fluid.any():
             hu, fluid = painting.flooded(hu, lungs, generator)
         if generator.random() < 0.3:
             hu = painting.as_picture(hu, (lungs > 0) & ~fluid, generator)
@@ -63,6 +63,7 @@ class CtEffusion(Recipe[Scan, Fluid]):
     name = "ct-effusion"
     steps = 2000
     follows = CtLungs
+    needs = "CTs with a mask under `lesions`, some of them with effusion"
     description = Description(
         purpose="Marks pleural effusion behind the lungs.",
         method="A small MONAI 2D U-Net that sees the same five slices as ct-lungs in a soft-tissue window, and the "
@@ -84,13 +85,15 @@ class CtEffusion(Recipe[Scan, Fluid]):
     )
 
     def cases(self) -> list[Scan]:
+        if self.at_site:
+            return [scan for scan in read_scans(self.data) if scan.lesions_by == "people"]
         return [scan for scan in CtLungs(self.data, self.registry).cases() if scan.lungs_by]
 
     def stratum(self, case: Scan) -> str:
         return case.source
 
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
-        network, scans = ARCHITECTURES[self.name](), [*train, *val]
+        network, scans = self.starting(run, nn.Module), [*train, *val]
         volumes = [scan for scan in scans if not scan.is_slice]
         groups = [
             (volumes, 0.5),
@@ -115,21 +118,25 @@ class CtEffusion(Recipe[Scan, Fluid]):
         optimise(network, loss, run, 4e-3)
         return network
 
+    def _fluid(self, network: nn.Module, case: Scan) -> Mask:
+        lungs = segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
+        return (fluid_in_slices if case.is_slice else segment_effusion)(network, case.hu, lungs)
+
     def observe(self, network: nn.Module, case: Scan) -> Fluid:
-        true, lungs = case.classes == EFFUSION, segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
-        found = (fluid_in_slices if case.is_slice else segment_effusion)(network, case.hu, lungs)
+        true, found = case.classes == EFFUSION, self._fluid(network, case)
         return Fluid(
             case,
             model=Overlap.of(fluid_in_slices(network, case.hu, case.lungs) if case.is_slice else found, true),
             pipeline=Overlap.of(found, true),
             band=Overlap.of(_band_behind(case.lungs > 0), true),
             volume_ml=float(found.sum() * VOXEL_ML),
+            true_ml=float(true.sum() * VOXEL_ML),
         )
 
     def figures(self, outcomes: Sequence[Fluid]) -> list[Figure]:
-        pictures = [o for o in outcomes if o.scan.is_picture]
+        pictures = [o for o in outcomes if o.scan.is_picture or self.at_site]
         band = [(o.scan.patient, *o.band) for o in pictures]
-        volumes = [o for o in outcomes if not o.scan.is_slice]
+        volumes = [o for o in outcomes if not (o.scan.is_slice or o.true_ml)]
         return [
             measure(
                 "Dice, pooled over slices with and without effusion, end to end",
@@ -148,3 +155,12 @@ class CtEffusion(Recipe[Scan, Fluid]):
             ),
             measure("Volumes with none outlined: mean ml", [(o.scan.patient, o.volume_ml) for o in volumes]),
         ]
+
+    def scatters(self, outcomes: Sequence[Fluid]) -> list[Scatter]:
+        wet = [o for o in outcomes if o.true_ml]
+        volumes = [Point(o.scan, o.volume_ml, o.true_ml) for o in outcomes if not o.scan.is_slice]
+        overlaps = [Point(o.scan, 2 * o.pipeline.common / o.pipeline.total) for o in wet]
+        return [Scatter("Effusion", "overlap", overlaps), Scatter("Effusion, ml", "quantity", volumes)]
+
+    def marks(self, network: nn.Module, case: Scan) -> Marks:
+        return Marks(self._fluid(network, case), case.classes == EFFUSION)

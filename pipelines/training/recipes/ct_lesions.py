@@ -18,19 +18,19 @@ from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.ct.quantities import measure_extent
 from chestnode.pipelines.findings import Extent
 from chestnode.pipelines.imaging.volume import AIR_HU
-from chestnode.pipelines.networks.catalogue import ARCHITECTURES
-from chestnode.pipelines.networks.volumetric import LobeNet
 from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure
+from chestnode.pipelines.training.figures import Figure, Point, Scatter
 from chestnode.pipelines.training.lesion_figures import DENSE_HU, Readings, lesion_figures, read
 from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, optimise
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.recipe import Description, Marks, Recipe, draw, released
 from chestnode.pipelines.training.recipes.ct_lungs import CtLungs
 from chestnode.pipelines.training.repeat_figures import Repeats, repeat, repeat_figures
 from chestnode.pipelines.training.scans import Scan, read_scans
 
 BATCH = 24
 PATCH = 64
+MOST_CLEAR = 100
+"""Of a site's scans without pneumonia. All are held in memory."""
 REACH = 48
 """Half the side of the square from which a patch is warped."""
 
@@ -54,6 +54,7 @@ class CtLesions(Recipe[Scan, tuple[Readings, Repeats | None]]):
     name = "ct-lesions"
     steps = 3000
     follows = CtLungs
+    needs = "CTs with a mask under `lesions`"
     description = Description(
         purpose="Marks ground glass and consolidation inside the lungs. The involved volumes, the CT score and the "
         "verdict on change come from it.",
@@ -82,13 +83,16 @@ class CtLesions(Recipe[Scan, tuple[Readings, Repeats | None]]):
     )
 
     def cases(self) -> list[Scan]:
-        return [scan for scan in read_scans(self.data) if scan.lungs_by and (scan.lesions_by or scan.is_clear)]
+        scans = [scan.as_labelled for scan in read_scans(self.data) if scan.lungs_by]
+        clear = [scan for scan in scans if scan.is_clear][: MOST_CLEAR if self.at_site else None]
+        return [scan for scan in scans if scan.lesions_by or scan in clear]
 
     def stratum(self, case: Scan) -> str:
         return case.source
 
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
-        network = ARCHITECTURES[self.name]()
+        self.require(any(scan.lesions_by for scan in (*train, *val)))
+        network = self.starting(run, nn.Module)
         volumes, slices = ([scan for scan in (*train, *val) if scan.is_slice == flat] for flat in (False, True))
         thick = [scan.thickened for scan in volumes]
         groups = [
@@ -142,12 +146,21 @@ class CtLesions(Recipe[Scan, tuple[Readings, Repeats | None]]):
         return read(case, self.earlier_stage("ct-lungs"), network), None if case.is_slice else repeat(case, measured)
 
     @cached_property
-    def _lobe_network(self) -> LobeNet:
-        """It learnt from no image, so one serves every fold."""
-        network = CtLungs(self.data, self.registry).earlier_stage("ct-lobes")
-        assert isinstance(network, LobeNet)
-        return network
+    def _lobe_network(self) -> nn.Module:
+        """The released one learnt from no image, so it serves every fold."""
+        return released("ct-lobes")
 
     def figures(self, outcomes: Sequence[tuple[Readings, Repeats | None]]) -> list[Figure]:
         readings, repeats = zip(*outcomes, strict=True)
         return lesion_figures(readings) + repeat_figures(list(filter(None, repeats)))
+
+    def scatters(self, outcomes: Sequence[tuple[Readings, Repeats | None]]) -> list[Scatter]:
+        volumes = [o for o, _ in outcomes if not o.scan.is_slice]
+        return [
+            Scatter("Lesions", "overlap", [Point(o.scan, o.pipeline.dice) for o in volumes if o.scan.lesions_by]),
+            Scatter("Percent involved", "quantity", [Point(o.scan, o.pipeline.percent, o.percent) for o in volumes]),
+        ]
+
+    def marks(self, network: nn.Module, case: Scan) -> Marks:
+        lungs = segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
+        return Marks(segment_lesions(network, case.hu, lungs) > 0, case.lesions)

@@ -11,15 +11,16 @@ from monai.losses import DiceLoss
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from chestnode.pipelines.arrays import SIDES
-from chestnode.pipelines.ct.lobes import BOX, lung_view
+from chestnode.pipelines.arrays import SIDES, lobes_of
+from chestnode.pipelines.components import bounds
+from chestnode.pipelines.ct.lobes import BOX, boxed, lung_view, segment_lobes
 from chestnode.pipelines.networks.volumetric import LobeNet
 from chestnode.pipelines.training import credits
-from chestnode.pipelines.training.figures import Figure
+from chestnode.pipelines.training.figures import Figure, Point, Scatter, pooled_dice
 from chestnode.pipelines.training.lobe_figures import LobeTrials, Trial, lobe_figures
 from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, optimise
 from chestnode.pipelines.training.phantom_lungs import PhantomLung, phantom_lung, whole_lobes
-from chestnode.pipelines.training.recipe import Description, Recipe
+from chestnode.pipelines.training.recipe import Description, Marks, Recipe
 from chestnode.pipelines.training.scans import Scan, read_scans
 
 SIDES_IN_BATCH = ("right", "right", "left")
@@ -29,6 +30,13 @@ SIDES_IN_BATCH = ("right", "right", "left")
 @cache
 def _phantom(scan: Scan, side: str) -> PhantomLung:
     return phantom_lung(whole_lobes(scan.lobes), side, zlib.crc32(scan.id.encode()))
+
+
+@cache
+def _scanned(scan: Scan, side: str) -> Tensor:
+    """A site's real image of one lung."""
+    box = bounds(np.isin(whole_lobes(scan.lobes), list(lobes_of(side).values())))
+    return boxed(torch.from_numpy(scan.hu[box])[None], SIDES[side]).half()
 
 
 def _seen(generator: np.random.Generator) -> Tensor:
@@ -52,6 +60,7 @@ def _bent(generator: np.random.Generator) -> Tensor:
 class CtLobes(Recipe[Scan, Trial]):
     name = "ct-lobes"
     steps = 2400
+    needs = "CTs with a mask under `lobes`"
     description = Description(
         purpose="Divides each lung of a CT into its lobes.",
         method="A MONAI 3D U-Net that sees one lung, stretched to 80 x 80 x 48 voxels: its outline and its density. "
@@ -80,20 +89,21 @@ class CtLobes(Recipe[Scan, Trial]):
     @cached_property
     def _cases(self) -> list[Scan]:
         scans = [scan for scan in read_scans(self.data) if scan.lobes_by or scan.has_reading]
-        imaged = {scan.patient for scan in scans if scan.has_image}
-        return [replace(scan, split="test", reserved=True) if scan.patient in imaged else scan for scan in scans]
+        imaged = {scan.patient for scan in scans if scan.has_image and not self.at_site}
+        return [replace(scan, split="test", trainable=False) if scan.patient in imaged else scan for scan in scans]
 
     def stratum(self, case: Scan) -> str:
         return case.source
 
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
-        network, maps = LobeNet(), [*train, *val]
+        network, maps = self.starting(run, LobeNet), [*train, *val]
         overlap = DiceLoss(softmax=False, batch=True)
 
         def sample(side: str, generator: np.random.Generator) -> tuple[Tensor, ...]:
-            phantom = _phantom(maps[generator.integers(len(maps))], side)
+            phantom = _phantom(scan := maps[generator.integers(len(maps))], side)
+            image = _scanned(scan, side).float() if scan.has_image else None
             lobes, grid = phantom.lobes.float(), _bent(generator)
-            layers = torch.cat([phantom.image(generator), lobes.sum(0, keepdim=True)])
+            layers = torch.cat([phantom.image(generator) if image is None else image, lobes.sum(0, keepdim=True)])
             hu, lung = F.grid_sample(layers[None], grid, align_corners=True)[0].split(1)
             lung = ((lung - generator.uniform(0.3, 0.7)) * generator.uniform(1, 2) + 0.5).clamp(0, 1) * (lung > 0)
             middles = (grid[:, ::2, ::2, ::2] + grid[:, 1::2, 1::2, 1::2]) / 2
@@ -118,12 +128,20 @@ class CtLobes(Recipe[Scan, Trial]):
 
     @cached_property
     def _trials(self) -> LobeTrials:
-        maps = [scan for scan in self.cases() if not scan.has_image]
+        maps = [scan for scan in self.cases() if self.at_site or not scan.has_image]
         return LobeTrials({scan: {side: _phantom(scan, side) for side in SIDES} for scan in maps}, self.earlier_stage)
 
     def observe(self, network: nn.Module, case: Scan) -> Trial:
-        assert isinstance(network, LobeNet)
         return self._trials.run(network, case)
 
     def figures(self, outcomes: Sequence[Trial]) -> list[Figure]:
         return lobe_figures(outcomes)
+
+    def scatters(self, outcomes: Sequence[Trial]) -> list[Scatter]:
+        real = [trial for trial in outcomes if trial.overlaps and trial.scan.has_image]
+        return [
+            Scatter("Lobes", "overlap", [Point(t.scan, pooled_dice(np.array([t.overlaps["model"]]))) for t in real])
+        ]
+
+    def marks(self, network: nn.Module, case: Scan) -> Marks:
+        return Marks(None if case.is_slice else segment_lobes(network, case.hu, case.lungs), case.lobes)

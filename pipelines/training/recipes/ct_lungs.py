@@ -14,11 +14,10 @@ from chestnode.pipelines.components import main_parts
 from chestnode.pipelines.ct.grid import CONTEXT, VOXEL_ML, in_context, scaled
 from chestnode.pipelines.ct.lungs import SMALLEST_PART, segment_lungs
 from chestnode.pipelines.imaging.volume import AIR_HU
-from chestnode.pipelines.networks.catalogue import ARCHITECTURES
 from chestnode.pipelines.training import augment, credits, painting
-from chestnode.pipelines.training.figures import Figure, dice, measure
+from chestnode.pipelines.training.figures import Figure, Point, Scatter, dice, measure
 from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, optimise
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.recipe import Description, Marks, Recipe, draw
 from chestnode.pipelines.training.scans import Scan, read_scans
 
 BATCH = 12
@@ -49,6 +48,7 @@ def _air_in_body(scan: Scan) -> Mask:
 class CtLungs(Recipe[Scan, Outline]):
     name = "ct-lungs"
     steps = 2500
+    needs = "CTs with a mask under `lungs` or `lobes`"
     description = Description(
         purpose="Labels the right and the left lung in a CT, with their lesions and without effusion.",
         method="A MONAI 2D U-Net that sees an axial slice and those 3 and 12 mm above and below it, at 2 x 2 x 3 mm. "
@@ -66,6 +66,8 @@ class CtLungs(Recipe[Scan, Outline]):
     )
 
     def cases(self) -> list[Scan]:
+        if self.at_site:
+            return [scan for scan in read_scans(self.data) if scan.lungs_by == "people"]
         # The rule that made the tumour scan's mask left the tumour out, which must not be learnt.
         return [s for s in read_scans(self.data) if (s.lungs_by or s.finding == "no-lung") and s.finding != "tumour"]
 
@@ -73,7 +75,7 @@ class CtLungs(Recipe[Scan, Outline]):
         return case.source
 
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
-        network = ARCHITECTURES[self.name]()
+        network = self.starting(run, nn.Module)
         scans = [*train, *val]
         volumes = [scan for scan in scans if not scan.is_slice]
         groups = [
@@ -160,3 +162,9 @@ class CtLungs(Recipe[Scan, Outline]):
                 lower_is_better=True,
             ),
         ]
+
+    def scatters(self, outcomes: Sequence[Outline]) -> list[Scatter]:
+        return [Scatter("Lungs", "overlap", [Point(o.scan, o.both) for o in outcomes if o.scan.lungs_by == "people"])]
+
+    def marks(self, network: nn.Module, case: Scan) -> Marks:
+        return Marks(segment_lungs(network, case.hu), case.lungs)

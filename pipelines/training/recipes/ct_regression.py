@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from chestnode.pipelines.ct.estimates import INVOLVED, cropped, disagreement, estimate, extracted_lungs, windowed
+from chestnode.pipelines.ct.estimates import INVOLVED, cropped, disagreement, estimate
 from chestnode.pipelines.ct.lesions import segment_lesions
 from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.findings import Estimate
-from chestnode.pipelines.networks.volumetric import VolumeRegressor
-from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure, correlation, measure
+from chestnode.pipelines.networks.regressors import VolumeRegressor
+from chestnode.pipelines.training import credits
+from chestnode.pipelines.training.cell_training import CELL, chest_layers, fit_cells, rescanned
+from chestnode.pipelines.training.figures import Figure, Point, Scatter, correlation, measure
 from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, optimise
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.recipe import Description, Marks, Recipe
 from chestnode.pipelines.training.recipes.ct_lesions import CtLesions
-from chestnode.pipelines.training.scans import Scan, read_scans
+from chestnode.pipelines.training.scans import Scan
 
-CELL, BORDER = VolumeRegressor.CELL, VolumeRegressor.BORDER
-BATCH, PATCH_CELLS = 6, (2, 3, 3)
 MIXTURES = 128
 MARGIN = 0.12
 """From the errors in cross-validation. Those on the training scans are several times smaller."""
@@ -37,32 +35,11 @@ class Regressed:
     """Whether the hottest cell holds lesion, and the share of the lungs' cells that do."""
 
 
-@cache
-def _layers(scan: Scan) -> Tensor:
-    """HU, lung and lesions, as the network sees them."""
-    return cropped(np.stack([scan.hu, scan.lungs > 0, scan.lesions & (scan.lungs > 0)]), scan.lungs > 0).half()
-
-
-def _rescanned(layers: Tensor) -> Tensor:
-    """Volumes of HU and lung as the network's input, from another scanner and at another depth of breath."""
-    hu, lung = layers[:, 0], layers[:, 1]
-    hu = augment.rescanned(hu + augment.uniform(hu, -0.04, 0.1) * (-hu).clamp(min=0))
-    return (windowed(hu) * lung)[:, None]
-
-
-def _patch(scan: Scan, centres: Tensor, generator: np.random.Generator) -> Tensor:
-    size = torch.tensor(PATCH_CELLS) * CELL + 2 * BORDER
-    start = centres[generator.integers(len(centres))] - size // 2
-    part = _layers(scan)[:, *(slice(max(at, 0), at + n) for at, n in zip(start.tolist(), size.tolist(), strict=True))]
-    before = (-start).clamp(min=0)
-    padding = torch.stack([before, size - before - torch.tensor(part.shape[1:])], 1).flip(0)
-    return F.pad(part.float(), padding.flatten().tolist()).flip([axis for axis in (1, 3) if generator.random() < 0.5])
-
-
 class CtRegression(Recipe[Scan, Regressed]):
     name = "ct-regression"
     steps = 800
     follows = CtLesions
+    needs = "CTs with a mask under `lesions`"
     description = Description(
         purpose="Estimates the percent involved from the lungs as a whole, as a check on the segmentation.",
         method="A 3D network of three convolutions (64, 128 and 256 channels), a global average and a dense layer of "
@@ -80,20 +57,22 @@ class CtRegression(Recipe[Scan, Regressed]):
     )
 
     def cases(self) -> list[Scan]:
-        return [s for s in read_scans(self.data) if not s.is_slice and s.lungs_by and (s.lesions_by or s.is_clear)]
+        return [scan for scan in CtLesions(self.data, self.registry).cases() if not scan.is_slice]
 
     def stratum(self, case: Scan) -> str:
         return case.source
 
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
-        network, scans = VolumeRegressor([INVOLVED.model_copy(update={"margin": MARGIN})]), [*train, *val]
-        self._fit_cells(network, scans, run)
-        copies = [copy for scan in scans for copy in (scan, scan.thickened)]
+        network = self.starting(run, VolumeRegressor)
+        if not run.tunes:
+            network.aim_at([INVOLVED.model_copy(update={"margin": MARGIN})])
+        copies = [chest_layers(copy) for scan in (*train, *val) for copy in (scan, scan.thickened)]
+        fit_cells(network, copies[::2], copies[1::2], run)
         with torch.no_grad(), fast_precision():
             network.to(DEVICE)
-            maps = [network(_rescanned(_layers(scan)[None].float().to(DEVICE)))[0].flatten(1) for scan in copies]
+            maps = [network(rescanned(layers[None].float().to(DEVICE)))[0].flatten(1) for layers in copies]
         features = torch.stack(maps).float().transpose(1, 2)
-        shares = torch.stack([F.avg_pool3d(_layers(scan)[1:].float(), CELL).flatten(1).T for scan in copies]).to(DEVICE)
+        shares = torch.stack([F.avg_pool3d(layers[1:].float(), CELL).flatten(1).T for layers in copies]).to(DEVICE)
         cells = torch.cat([features, shares], 2)
         # Four parts of each volume, by how much lesion its cells hold. Weighing them anew gives any extent of disease.
         part = torch.bucketize(shares[..., 1].contiguous(), shares.new_tensor([0.01, 0.3])) + 3 * (
@@ -112,46 +91,24 @@ class CtRegression(Recipe[Scan, Regressed]):
             pooled = (weights[..., None] * sums[chosen]).sum((1, 2)) / (weights * counts[chosen]).sum((1, 2))[:, None]
             return F.l1_loss(network.estimates(pooled[:, :-2])[:, 0], truth(pooled))
 
-        quiet = replace(
-            run, steps=2 * run.steps, checkpoint=run.checkpoint.with_suffix(".head"), on_step=lambda *_: None
-        )
+        quiet = replace(run.part("head", steps=2 * run.options.steps), on_step=lambda *_: None)
         optimise(nn.ModuleList([network.dense, network.outputs]), loss, quiet, 1e-3)
         return network.cpu().eval()
-
-    @staticmethod
-    def _fit_cells(network: VolumeRegressor, scans: Sequence[Scan], run: Run) -> None:
-        def around(layer: int, among: Sequence[Scan]) -> list[tuple[Scan, Tensor]]:
-            found = ((scan, torch.argwhere(_layers(scan)[layer, ::2, ::4, ::4] > 0.5)) for scan in among)
-            return [(scan, voxels * torch.tensor([2, 4, 4])) for scan, voxels in found if len(voxels) > 20]
-
-        thick = [scan.thickened for scan in scans]
-        groups = [(around(2, scans), 0.4), (around(1, scans), 0.35), (around(2, thick), 0.08), (around(1, thick), 0.17)]
-        reader = nn.Conv3d(256, 2, 1)
-
-        def loss(generator: np.random.Generator) -> Tensor:
-            batch = torch.stack([_patch(*drawn, generator) for drawn in draw(generator, groups, BATCH)]).to(DEVICE)
-            shares = F.avg_pool3d(batch[:, 1:, BORDER:-BORDER, BORDER:-BORDER, BORDER:-BORDER], CELL)
-            with fast_precision():
-                maps = network.cells(_rescanned(batch).contiguous(memory_format=torch.channels_last_3d))
-            # Linear, and by least squares, so that the mean of the features over a volume tells both shares unbiased.
-            errors = (0.1 * reader(maps.float()) - shares).square().mean((0, 2, 3, 4))
-            value: Tensor = errors @ shares.new_tensor([2, 8])
-            return value
-
-        optimise(nn.ModuleList([network.cells, reader]), loss, run, 2e-3)
 
     def observe(self, network: nn.Module, case: Scan) -> Regressed:
         assert isinstance(network, VolumeRegressor)
         lungs = segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
         lung, lesions = lungs > 0, segment_lesions(self.earlier_stage("ct-lesions"), case.hu, lungs) > 0
-        found, heat = estimate(network, extracted_lungs(case.hu, lung))[INVOLVED.name]
+        found, heat = estimate(network, case.hu, lung)[INVOLVED.name]
         in_lung, diseased = F.avg_pool3d(cropped(np.stack([lung, case.lesions]).astype(np.float32), lung), CELL) > 0.1
         peak = bool(diseased.flatten()[int(heat.argmax())]), float(diseased.sum() / in_lung.sum())
         return Regressed(case, found, float(100 * lesions[lung].mean()), peak)
 
     def figures(self, outcomes: Sequence[Regressed]) -> list[Figure]:
+        percents = [(scan.patient, scan.involved_percent) for scan in self.cases()]
+
         def median(patient: str) -> float:
-            return float(np.median([scan.involved_percent for scan in self.cases() if scan.patient != patient]))
+            return float(np.median([percent for other, percent in percents if other != patient]))
 
         def error(name: str, among: Sequence[Regressed]) -> Figure:
             return measure(
@@ -191,3 +148,10 @@ class CtRegression(Recipe[Scan, Regressed]):
                 baseline=[(o.scan.patient, o.peak_on_lesion[1]) for o in diseased],
             ),
         ]
+
+    def scatters(self, outcomes: Sequence[Regressed]) -> list[Scatter]:
+        points = [Point(o.scan, o.estimate.value, o.scan.involved_percent) for o in outcomes]
+        return [Scatter("Percent involved", "quantity", points)]
+
+    def marks(self, network: nn.Module, case: Scan) -> Marks:
+        return Marks(true=case.lesions)

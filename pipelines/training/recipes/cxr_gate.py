@@ -20,10 +20,10 @@ from chestnode.pipelines.imaging.scope import ADULT_YEARS
 from chestnode.pipelines.networks.architectures import FILM_KINDS, FilmClassifier
 from chestnode.pipelines.refusal import Refusal
 from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure, Observation, auc, measure
+from chestnode.pipelines.training.figures import Figure, Observation, Point, Scatter, auc, measure
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise
+from chestnode.pipelines.training.recipe import RESNET, Description, Recipe, draw
 
 BATCH = 24
 KIND_OF_DETAIL = {
@@ -68,6 +68,7 @@ def _spoilt(film: Film, kind: str, generator: np.random.Generator) -> Floats:
 class CxrGate(Recipe[Film, Verdict]):
     name = "cxr-gate"
     steps = 600
+    needs = "`image` on some films that are `lateral`, `child`, `not chest` or `cut off`"
     description = Description(
         purpose="Admits whole frontal films of adults' chests, turns them upright, and names the faults of others.",
         method="The first three stages of an ImageNet ResNet-18 at 192 px. Cut-off, turned and negative films are made "
@@ -90,11 +91,11 @@ class CxrGate(Recipe[Film, Verdict]):
         return _kind(case).replace("cut_off", "not_chest")
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
-        network = FilmClassifier(len(FILM_KINDS))
-        start_from_imagenet(network.backbone, "resnet18.a1_in1k")
+        network = self.starting(run, FilmClassifier, RESNET)
         freeze(network.backbone, up_to="layer2")
         real = {kind: [film for film in train if _kind(film) == kind] for kind in FILM_KINDS}
         frontal = real["frontal"]
+        self.require(0 < len(frontal) < len(train))
         groups = [
             ([(film, "frontal") for film in frontal if film.source == "nih"], 0.25),
             ([(film, "frontal") for film in frontal if film.source != "nih"], 0.25),
@@ -194,3 +195,7 @@ class CxrGate(Recipe[Film, Verdict]):
             turned("Refused: out of scope and turned, by pixels alone", others, lambda turns: turns is None),
             *(refused(f"in scope, {source}", [o for o in frontal if o.film.source == source]) for source in sources),
         ]
+
+    def scatters(self, outcomes: Sequence[Verdict]) -> list[Scatter]:
+        points = [Point(o.film, o.refused, _kind(o.film) != "frontal") for o in outcomes]
+        return [Scatter("Refused", "probability", points, 0.5)]

@@ -15,10 +15,10 @@ from chestnode.pipelines.cxr.canvas import resized, standardised
 from chestnode.pipelines.cxr.lungs import INPUT_SIZE, segment_lungs, split_zones
 from chestnode.pipelines.networks.architectures import FilmLungs
 from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure, dice, measure
+from chestnode.pipelines.training.figures import Figure, Point, Scatter, dice, measure
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise
+from chestnode.pipelines.training.recipe import RESNET, Description, Marks, Recipe, draw
 
 BATCH = 12
 
@@ -48,6 +48,7 @@ def _layers(film: Film) -> Tensor:
 class CxrLungs(Recipe[Film, Overlap]):
     name = "cxr-lungs"
     steps = 3200
+    needs = "films with a mask under `lungs`"
     description = Description(
         purpose="Outlines both lungs on a frontal film. A zone is a third of a lung's height.",
         method="A U-Net on the first three stages of an ImageNet ResNet-18, at 224 px. Training films are warped, "
@@ -64,14 +65,13 @@ class CxrLungs(Recipe[Film, Overlap]):
     )
 
     def cases(self) -> list[Film]:
-        return [film for film in read_films(self.data) if film.has_mask]
+        return [film for film in read_films(self.data) if film.has_mask and not film.refused]
 
     def stratum(self, case: Film) -> str:
         return case.source
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
-        network = FilmLungs()
-        start_from_imagenet(network.backbone, "resnet18.a1_in1k")
+        network = self.starting(run, FilmLungs, RESNET)
         freeze(network.backbone, up_to="layer1")
         samples = [_layers(film).to(DEVICE) for film in train]
         criterion = DiceCELoss(softmax=True, include_background=False)
@@ -99,7 +99,9 @@ class CxrLungs(Recipe[Film, Overlap]):
 
     @cached_property
     def _average_shape(self) -> Labels:
-        masks = np.stack([film.lungs for film in self.cases() if film.split == "train"])
+        masks = np.stack(
+            [film.lungs for film in [film for film in self.cases() if film.split == "train"] or self.cases()]
+        )
         return np.asarray(np.argmax([(masks == label).sum(0) for label in (0, RIGHT, LEFT)], 0), np.uint8)
 
     def observe(self, network: nn.Module, case: Film) -> Overlap:
@@ -117,3 +119,9 @@ class CxrLungs(Recipe[Film, Overlap]):
         return [row(region.replace("_", " "), region, outcomes) for region in outcomes[0].model] + [
             row(f"lungs: {name}", "lungs", among) for name, among in subgroups.items()
         ]
+
+    def scatters(self, outcomes: Sequence[Overlap]) -> list[Scatter]:
+        return [Scatter("Lungs", "overlap", [Point(o.film, o.model["lungs"]) for o in outcomes])]
+
+    def marks(self, network: nn.Module, case: Film) -> Marks:
+        return Marks(segment_lungs(network, case.canvas), case.lungs)

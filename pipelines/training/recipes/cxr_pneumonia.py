@@ -2,28 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_curve
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import Floats, Labels
 from chestnode.pipelines.cxr.canvas import standardised
 from chestnode.pipelines.cxr.crop import cropped, surroundings
-from chestnode.pipelines.cxr.detection import INPUT_SIZE, detect
+from chestnode.pipelines.cxr.detection import INPUT_SIZE, Detection, detect
 from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
 from chestnode.pipelines.networks.architectures import FilmPneumonia
+from chestnode.pipelines.networks.ensemble import FilmEnsemble
 from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure, auc, measure
+from chestnode.pipelines.training.figures import Figure, Point, Scatter, auc, measure
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
-from chestnode.weights.registry import Registry
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise
+from chestnode.pipelines.training.recipe import DENSENET, Description, Marks, Outcome, Recipe, draw
+from chestnode.pipelines.training.thresholds import Aim, choose_threshold
 
 BATCH = 16
 OTHER_TARGET = 0.2
@@ -33,22 +33,31 @@ OTHER_TARGET = 0.2
 class Reading:
     film: Film
     probability: float
-    positive: bool
+    threshold: float
     peak_in_box: bool
     lung_in_box: float
     """How often a random point of the lungs would hit a box."""
 
+    @classmethod
+    def of(cls, film: Film, detection: Detection, lungs: Labels) -> "Reading":
+        hit = bool(detection.heat.any() and film.boxed.flat[detection.heat.argmax()])
+        return cls(film, detection.probability, detection.threshold, hit, float(film.boxed[lungs > 0].mean()))
+
+    @property
+    def positive(self) -> bool:
+        return self.probability >= self.threshold
+
 
 def _has_opacity(film: Film) -> bool | None:
     """None where the label is about the patient, or was mined from a report, and says too little about the film."""
+    if film.read_by_radiologist:
+        return film.finding == "pneumonia"
     if film.extent is not None:
         return True if film.extent >= 2 else False if film.extent < 0.5 else None
     if film.brixia is not None:
         return True if sum(film.brixia) >= 4 else False if sum(film.brixia) == 0 else None
     if film.finding == "normal":
         return False
-    if film.read_by_radiologist:
-        return film.finding == "pneumonia"
     return True if film.source == "cohen" and film.finding == "pneumonia" else None
 
 
@@ -62,9 +71,41 @@ def _opacity_map(film: Film, lungs: Labels) -> tuple[Floats, Floats]:
     return opacity, known
 
 
-class CxrPneumonia(Recipe[Film, Reading]):
+class Detecting(Recipe[Film, Outcome]):
+    """What the recipes of the opacity's probability share."""
+
+    @cached_property
+    def _lungs_of(self) -> dict[str, Labels]:
+        return {}
+
+    def lungs(self, film: Film) -> Labels:
+        if film.id not in self._lungs_of:
+            self._lungs_of[film.id] = segment_lungs(self.earlier_stage("cxr-lungs"), film.canvas)
+        return self._lungs_of[film.id]
+
+    def set_threshold(self, network: nn.Module, films: Sequence[Film], aim: Aim) -> float:
+        assert isinstance(network, FilmPneumonia | FilmEnsemble)
+        read = [] if aim.threshold else [film for film in films if film.read_by_radiologist]
+        truth = [film.finding == "pneumonia" for film in read]
+        self.require(aim.threshold or len(set(truth)) == 2)
+        found = [detect(network, film.canvas, self.lungs(film)).probability for film in read]
+        return float(network.threshold.fill_(choose_threshold(found, truth, aim)))
+
+    def marks(self, network: nn.Module, case: Film) -> Marks:
+        assert isinstance(network, FilmPneumonia | FilmEnsemble)
+        return Marks(true=case.boxed, heat=detect(network, case.canvas, self.lungs(case)).heat)
+
+    @staticmethod
+    def opacity(readings: Sequence[Reading]) -> Scatter:
+        read = [o for o in readings if o.film.read_by_radiologist]
+        points = [Point(o.film, o.probability, o.film.finding == "pneumonia") for o in read]
+        return Scatter("Pneumonia-like opacity", "probability", points, readings[0].threshold)
+
+
+class CxrPneumonia(Detecting[Reading]):
     name = "cxr-pneumonia"
     steps = 700
+    needs = "`pneumonia`, with both yes and no among the training and the validation films"
     description = Description(
         purpose="The probability that a frontal film shows a pneumonia-like lung opacity, with Grad-CAM.",
         method="An ImageNet DenseNet-121, fine-tuned from its third block, on the lungs alone at 256 px. Each cell of "
@@ -82,36 +123,31 @@ class CxrPneumonia(Recipe[Film, Reading]):
         ),
     )
 
-    def __init__(self, data: Path, registry: Registry) -> None:
-        super().__init__(data, registry)
-        self._lungs_of: dict[str, Labels] = {}
-
     def cases(self) -> list[Film]:
-        return [f for f in read_films(self.data) if f.finding != "out-of-scope" and _has_opacity(f) is not None]
+        return [f for f in read_films(self.data) if f.in_scope and _has_opacity(f) is not None]
 
     def stratum(self, case: Film) -> str:
         return f"{case.finding} {case.view}" if case.read_by_radiologist else f"{_has_opacity(case)}"
 
-    def _lungs(self, film: Film) -> Labels:
-        if film.id not in self._lungs_of:
-            self._lungs_of[film.id] = segment_lungs(self.earlier_stage("cxr-lungs"), film.canvas)
-        return self._lungs_of[film.id]
-
     def _layers(self, film: Film) -> Tensor:
-        lungs = self._lungs(film)
+        lungs = self.lungs(film)
         return cropped([film.canvas, lungs > 0, *_opacity_map(film, lungs)], lungs, INPUT_SIZE).half()
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
-        network = FilmPneumonia()
-        start_from_imagenet(network.backbone, "densenet121.tv_in1k", prefix="features.")
+        read = [film for film in val if film.read_by_radiologist]
+        self.require(all(len(set(map(_has_opacity, films))) == 2 for films in (train, read)))
+        network = self.starting(run, FilmPneumonia, DENSENET)
         freeze(network.backbone, up_to="transition2")
-        nn.init.zeros_(network.head.weight)
+        if not run.tunes:
+            nn.init.zeros_(network.head.weight)
 
         def group(member: Callable[[Film], object], target: float) -> list[tuple[Tensor, float]]:
             return [(self._layers(film), target) for film in train if member(film)]
 
         def read_as(finding: str, view: str) -> Callable[[Film], bool]:
-            return lambda film: film.read_by_radiologist and (film.finding, film.view) == (finding, view)
+            return lambda film: (
+                film.read_by_radiologist and (film.finding, film.view == "AP") == (finding, view == "AP")
+            )
 
         # Each view and each source is drawn both clear and sick, so that its style predicts little. Films that are
         # not normal, or may not be, have targets a little over 0: faint opacities are hidden among them.
@@ -143,70 +179,70 @@ class CxrPneumonia(Recipe[Film, Reading]):
             return whether + 4 * where
 
         optimise(network, loss, run, 1e-3)
-        self._calibrate(network.half().float().requires_grad_(False), [f for f in val if f.read_by_radiologist])
+        self._calibrate(network.half().float().requires_grad_(False), read)
         return network
 
     def _calibrate(self, network: FilmPneumonia, films: Sequence[Film]) -> None:
-        logits = np.array([detect(network, film.canvas, self._lungs(film)).logit for film in films])
+        logits = np.array([detect(network, film.canvas, self.lungs(film)).logit for film in films])
         truth = [_has_opacity(film) for film in films]
         platt = LogisticRegression().fit(logits[:, None], truth)
         network.calibration = torch.tensor([platt.coef_[0, 0], platt.intercept_[0]], dtype=torch.float32)
-        false_rate, true_rate, cuts = roc_curve(truth, logits, drop_intermediate=False)
-        best = int(np.argmax((true_rate - false_rate)[1:-1])) + 1
-        network.threshold = network.probability(torch.tensor((cuts[best] + cuts[best + 1]) / 2)).float()
+        network.threshold.fill_(choose_threshold(platt.predict_proba(logits[:, None])[:, 1], truth, Aim()))
 
     def observe(self, network: nn.Module, case: Film) -> Reading:
         assert isinstance(network, FilmPneumonia)
-        lungs = self._lungs(case)
-        detection = detect(network, case.canvas, lungs)
-        hit = bool(detection.heat.any() and case.boxed.flat[detection.heat.argmax()])
-        return Reading(case, detection.probability, detection.positive, hit, float(case.boxed[lungs > 0].mean()))
+        lungs = self.lungs(case)
+        return Reading.of(case, detect(network, case.canvas, lungs), lungs)
 
     def figures(self, outcomes: Sequence[Reading]) -> list[Figure]:
-        def area(name: str, among: Sequence[Reading]) -> Figure:
-            scores = [(o.film.patient, o.probability, bool(_has_opacity(o.film))) for o in among]
-            views = [(o.film.patient, o.film.view == "AP", bool(_has_opacity(o.film))) for o in among]
-            return measure(f"AUC, {name}", scores, auc, baseline=views)
+        return detection_figures(outcomes)
 
-        def right(name: str, among: Sequence[Reading]) -> Figure:
-            return measure(name, [(o.film.patient, o.positive == _has_opacity(o.film)) for o in among])
+    def scatters(self, outcomes: Sequence[Reading]) -> list[Scatter]:
+        return [self.opacity(outcomes)]
 
-        read = [o for o in outcomes if o.film.read_by_radiologist]
-        sick, normal, other = ([o for o in read if o.film.finding == f] for f in ("pneumonia", "normal", "other"))
-        elsewhere = [o for o in outcomes if o.film.source != "nih"]
-        found = [o for o in sick if o.positive and o.film.boxes]
-        prevalence = len(sick) / len(read)
-        subgroups: dict[str, Callable[[Film], bool]] = {
-            "AP": lambda film: film.view == "AP",
-            "PA": lambda film: film.view == "PA",
-            "women": lambda film: film.sex == "F",
-            "men": lambda film: film.sex == "M",
-            "under 55": lambda film: (film.age_years or math.inf) < 55,
-            "55 and over": lambda film: (film.age_years or 0) >= 55,
-        }
-        return [
-            area("pneumonia against normal", sick + normal),
-            *(
-                area(f"against normal: {name}", [o for o in sick + normal if of(o.film)])
-                for name, of in subgroups.items()
-            ),
-            area("pneumonia against normal and other", read),
-            right("Sensitivity", sick),
-            right("Specificity, normal and other", normal + other),
-            right("Specificity, normal", normal),
-            right("Specificity, other", other),
-            measure(
-                "Brier score",
-                [(o.film.patient, (o.probability - bool(_has_opacity(o.film))) ** 2) for o in read],
-                baseline=[(o.film.patient, (prevalence - bool(_has_opacity(o.film))) ** 2) for o in read],
-                lower_is_better=True,
-            ),
-            measure(
-                "Grad-CAM peak inside a box, of the boxed films called positive",
-                [(o.film.patient, o.peak_in_box) for o in found],
-                baseline=[(o.film.patient, o.lung_in_box) for o in found],
-            ),
-            area("sources other than NIH", elsewhere),
-            right("Sensitivity, sources other than NIH", [o for o in elsewhere if _has_opacity(o.film)]),
-            right("Specificity, sources other than NIH", [o for o in elsewhere if not _has_opacity(o.film)]),
-        ]
+
+def detection_figures(outcomes: Sequence[Reading]) -> list[Figure]:
+    def area(name: str, among: Sequence[Reading]) -> Figure:
+        scores = [(o.film.patient, o.probability, bool(_has_opacity(o.film))) for o in among]
+        views = [(o.film.patient, o.film.view == "AP", bool(_has_opacity(o.film))) for o in among]
+        return measure(f"AUC, {name}", scores, auc, baseline=views)
+
+    def right(name: str, among: Sequence[Reading]) -> Figure:
+        return measure(name, [(o.film.patient, o.positive == _has_opacity(o.film)) for o in among])
+
+    read = [o for o in outcomes if o.film.read_by_radiologist]
+    sick, normal, other = ([o for o in read if o.film.finding == f] for f in ("pneumonia", "normal", "other"))
+    elsewhere = [o for o in outcomes if not o.film.read_by_radiologist and o.film.source != "nih"]
+    found = [o for o in sick if o.positive and o.film.boxes]
+    prevalence = len(sick) / max(len(read), 1)
+    subgroups: dict[str, Callable[[Film], bool]] = {
+        "AP": lambda film: film.view == "AP",
+        "PA": lambda film: film.view == "PA",
+        "women": lambda film: film.sex == "F",
+        "men": lambda film: film.sex == "M",
+        "under 55": lambda film: (film.age_years or math.inf) < 55,
+        "55 and over": lambda film: (film.age_years or 0) >= 55,
+    }
+    return [
+        area("pneumonia against normal", sick + normal),
+        *(area(f"against normal: {name}", [o for o in sick + normal if of(o.film)]) for name, of in subgroups.items()),
+        replace(area("pneumonia against normal and other", read), decides=True),
+        right("Sensitivity", sick),
+        right("Specificity, normal and other", normal + other),
+        right("Specificity, normal", normal),
+        right("Specificity, other", other),
+        measure(
+            "Brier score",
+            [(o.film.patient, (o.probability - bool(_has_opacity(o.film))) ** 2) for o in read],
+            baseline=[(o.film.patient, (prevalence - bool(_has_opacity(o.film))) ** 2) for o in read],
+            lower_is_better=True,
+        ),
+        measure(
+            "Grad-CAM peak inside a box, of the boxed films called positive",
+            [(o.film.patient, o.peak_in_box) for o in found],
+            baseline=[(o.film.patient, o.lung_in_box) for o in found],
+        ),
+        area("sources other than NIH", elsewhere),
+        right("Sensitivity, sources other than NIH", [o for o in elsewhere if _has_opacity(o.film)]),
+        right("Specificity, sources other than NIH", [o for o in elsewhere if not _has_opacity(o.film)]),
+    ]

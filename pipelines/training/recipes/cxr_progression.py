@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 from zlib import crc32
@@ -18,13 +19,13 @@ from chestnode.pipelines.cxr.progression import change_heat, zone_inputs
 from chestnode.pipelines.cxr.severity import Scores, score_zones
 from chestnode.pipelines.networks.architectures import FilmSeverity
 from chestnode.pipelines.networks.recurrent import GRANULARITIES, FilmProgression
-from chestnode.pipelines.training.change_figures import Reading, change_figures
+from chestnode.pipelines.training.change_figures import Reading, change_figures, change_scatter
 from chestnode.pipelines.training.copies import RETAKES, with_opacity
-from chestnode.pipelines.training.figures import Figure
+from chestnode.pipelines.training.figures import Figure, Scatter
 from chestnode.pipelines.training.films import Film
 from chestnode.pipelines.training.loop import DEVICE, Run, optimise
 from chestnode.pipelines.training.recipe import Description, Recipe
-from chestnode.pipelines.training.recipes.cxr_severity import CxrSeverity
+from chestnode.pipelines.training.recipes.cxr_severity import CxrSeverity, grade
 from chestnode.pipelines.training.train import patient_folds
 
 SAME_PATIENT, OTHER_PATIENT = 110, 18
@@ -37,6 +38,8 @@ class CxrProgression(Recipe[Film, Reading]):
     name = "cxr-progression"
     steps = 200
     follows = CxrSeverity
+    reads = (CxrSeverity.name,)
+    needs = "patients with several dated films, each with `extent` or the Brixia zones"
     description = Description(
         purpose="Compares a film with an earlier one of the same patient.",
         method="A GRU reads each region of the prior and then of the current film: the features of cxr-severity's "
@@ -72,6 +75,8 @@ class CxrProgression(Recipe[Film, Reading]):
     def cases(self) -> list[Film]:
         """Scored films, and patients with several films that radiologists read."""
         films = CxrSeverity(self.data, self.registry).cases()
+        if self.at_site:
+            return [replace(film, extent=grade(film)) for film in films if grade(film) is not None]
         read = Counter(film.patient for film in films if film.read_by_radiologist)
         return [f for f in films if f.extent is not None or f.brixia or (f.read_by_radiologist and read[f.patient] > 1)]
 
@@ -114,11 +119,12 @@ class CxrProgression(Recipe[Film, Reading]):
         pairs = np.array(
             [p for p in combinations(range(len(films)), 2) if len({folds[films[i].patient] for i in p}) == 1]
         )
+        self.require(len(pairs))
         patients = np.array([film.patient for film in films])[pairs]
         same = patients[:, 0] == patients[:, 1]
         counts = Counter(patients[same, 0])
         weights = np.array([counts[patient] ** -0.3 for patient in patients[same, 0]])
-        network = FilmProgression()
+        network = self.starting(run, FilmProgression)
 
         def loss(generator: np.random.Generator) -> Tensor:
             own = generator.choice(pairs[same], SAME_PATIENT, p=weights / weights.sum()) if same.any() else pairs[:0]
@@ -148,3 +154,6 @@ class CxrProgression(Recipe[Film, Reading]):
 
     def figures(self, outcomes: Sequence[Reading]) -> list[Figure]:
         return change_figures(outcomes)
+
+    def scatters(self, outcomes: Sequence[Reading]) -> list[Scatter]:
+        return [change_scatter(outcomes)]

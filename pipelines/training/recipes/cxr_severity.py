@@ -1,7 +1,7 @@
 """The severity of each zone of a film."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from zlib import crc32
 
@@ -18,10 +18,10 @@ from chestnode.pipelines.cxr.severity import INPUT_SIZE, WORST, Scores, network_
 from chestnode.pipelines.networks.architectures import FilmSeverity, zone_cover
 from chestnode.pipelines.training import augment, credits
 from chestnode.pipelines.training.copies import with_opacity
-from chestnode.pipelines.training.figures import Figure, auc, correlation, measure, middle
+from chestnode.pipelines.training.figures import Figure, Point, Scatter, auc, correlation, measure, middle
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise
+from chestnode.pipelines.training.recipe import DENSENET, Description, Marks, Recipe, draw
 from chestnode.pipelines.training.recipes.cxr_lungs import CxrLungs
 
 BATCH = 24
@@ -49,6 +49,11 @@ def label_kind(film: Film) -> str | None:
     if film.read_by_radiologist:
         return "boxes" if film.boxes else "other" if film.finding == "other" else None
     return "unscored" if film.source != "nih" else None
+
+
+def grade(film: Film) -> float | None:
+    """On the scale of the extent."""
+    return sum(film.brixia) / POINTS_PER_EXTENT if film.brixia and film.extent is None else film.extent
 
 
 def _bounds(film: Film, lungs: Labels) -> tuple[Floats, Floats]:
@@ -115,6 +120,7 @@ class CxrSeverity(Recipe[Film, Reading | None]):
     name = "cxr-severity"
     steps = 600
     follows = CxrLungs
+    needs = "films with `extent`, or with all six of `brixia_ru` to `brixia_ll`"
     description = Description(
         purpose="Scores each of a film's six zones from 0 to 3, on the Brixia scale, and the film from 0 to 18.",
         method="An ImageNet DenseNet-121, fine-tuned from its second block, on the lungs alone at 320 px. Each zone is "
@@ -143,17 +149,18 @@ class CxrSeverity(Recipe[Film, Reading | None]):
     )
 
     def cases(self) -> list[Film]:
-        return [film for film in read_films(self.data) if film.finding != "out-of-scope" and label_kind(film)]
+        return [film for film in read_films(self.data) if film.in_scope and label_kind(film)]
 
     def stratum(self, case: Film) -> str:
         return f"{label_kind(case)} {case.source}"
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
-        network = FilmSeverity()
-        start_from_imagenet(network.backbone, "densenet121.tv_in1k", prefix="features.")
+        self.require(any(label_kind(film) in ("brixia", "extent") for film in train))
+        network = self.starting(run, FilmSeverity, DENSENET)
         freeze(network.backbone, up_to="transition1")
-        nn.init.zeros_(network.head.weight)
-        nn.init.constant_(network.head.bias, -0.7)
+        if not run.tunes:
+            nn.init.zeros_(network.head.weight)
+            nn.init.constant_(network.head.bias, -0.7)
 
         def sample(film: Film) -> tuple[Tensor, Tensor]:
             lungs = self._lungs(film)
@@ -189,8 +196,10 @@ class CxrSeverity(Recipe[Film, Reading | None]):
             outlined = ((film, self._lungs(film)) for film in among[:ANCHOR_FILMS])
             return [film_features(score_zones(network, film.canvas, lungs, film.aspect)) for film, lungs in outlined]
 
-        clearest = sorted(films, key=lambda film: (label_kind(film) != "normal", crc32(film.id.encode())))
-        worst = sorted(films, key=lambda film: film.extent or 0, reverse=True)
+        scored = sorted(films, key=lambda film: (grade(film) is None, grade(film) or 0))
+        clearest = sorted((f for f in films if label_kind(f) == "normal"), key=lambda film: crc32(film.id.encode()))
+        clearest = clearest or scored[: len(scored) // 5 + 1]
+        worst = sorted(films, key=lambda film: grade(film) or 0, reverse=True)[: len(films) // 5 + 1]
         network.normal = torch.stack(features(clearest)).mean(0)
         network.worst_distance = torch.tensor(median(distance(film, network.normal) for film in features(worst)))
 
@@ -255,7 +264,7 @@ class CxrSeverity(Recipe[Film, Reading | None]):
         return [
             with_extent("", lambda _: True),
             *(with_extent(name, member) for name, member in subgroups.items()),
-            error("total", slice(6)),
+            replace(error("total", slice(6)), decides=True),
             measure(
                 "Mean signed error, Brixia total",
                 [(o.film.patient, o.total - sum(o.film.brixia)) for o in readings if o.film.brixia],
@@ -274,3 +283,16 @@ class CxrSeverity(Recipe[Film, Reading | None]):
             rise("the right lung", slice(3)),
             rise("the left lung", slice(3, 6)),
         ]
+
+    def scatters(self, outcomes: Sequence[Reading | None]) -> list[Scatter]:
+        readings = [outcome for outcome in outcomes if outcome]
+        extents = [Point(o.film, o.total, POINTS_PER_EXTENT * e) for o in readings if (e := o.film.extent) is not None]
+        return [
+            Scatter(
+                "Brixia total", "quantity", [Point(o.film, o.total, sum(b)) for o in readings if (b := o.film.brixia)]
+            ),
+            Scatter("Severity against twice the extent", "quantity", extents),
+        ]
+
+    def marks(self, network: nn.Module, case: Film) -> Marks:
+        return Marks(self._lungs(case))

@@ -5,18 +5,26 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import Floats
 from chestnode.pipelines.cxr.lungs import segment_lungs
-from chestnode.pipelines.cxr.sides import INPUT_SIZE, chest_layers, is_reversed, network_input, reversal_logit
+from chestnode.pipelines.cxr.sides import (
+    CLEAR_LOGIT,
+    INPUT_SIZE,
+    chest_layers,
+    is_reversed,
+    network_input,
+    reversal_logit,
+)
 from chestnode.pipelines.networks.architectures import FilmClassifier
 from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure, Observation, measure
+from chestnode.pipelines.training.figures import Figure, Observation, Point, Scatter, measure
 from chestnode.pipelines.training.films import Film, read_films
-from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise, start_from_imagenet
-from chestnode.pipelines.training.recipe import Description, Recipe, draw
+from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise
+from chestnode.pipelines.training.recipe import RESNET, Description, Recipe, draw
 
 BATCH = 32
 
@@ -31,6 +39,7 @@ class Verdict:
 class CxrSides(Recipe[Film, Verdict]):
     name = "cxr-sides"
     steps = 700
+    needs = "frontal films that are hung the usual way"
     description = Description(
         purpose="Notices a film whose anatomy is reversed, so that nothing is reported per side.",
         method="The first three stages of an ImageNet ResNet-18 at 128 px, on the lungs and what lies between and "
@@ -46,7 +55,7 @@ class CxrSides(Recipe[Film, Verdict]):
     )
 
     def cases(self) -> list[Film]:
-        return [film for film in read_films(self.data) if film.finding != "out-of-scope"]
+        return [film for film in read_films(self.data) if film.in_scope]
 
     def stratum(self, case: Film) -> str:
         return case.finding
@@ -56,8 +65,7 @@ class CxrSides(Recipe[Film, Verdict]):
         return chest_layers(canvas, lungs) if lungs.any() else None
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
-        network = FilmClassifier(1)
-        start_from_imagenet(network.backbone, "resnet18.a1_in1k")
+        network = self.starting(run, FilmClassifier, RESNET)
         freeze(network.backbone, up_to="layer2")
         # Half are outlined as mirror images, so that the outline's own bias tells nothing.
         flipped = [(film, index % 2 == 1) for index, film in enumerate(train)]
@@ -110,3 +118,8 @@ class CxrSides(Recipe[Film, Verdict]):
             *withheld("white lungs (extent 6 or more)", [o for o in outcomes if (o.film.extent or 0) >= 6]),
             *withheld("AP", [o for o in outcomes if o.film.view == "AP"]),
         ]
+
+    def scatters(self, outcomes: Sequence[Verdict]) -> list[Scatter]:
+        logits = [(o.film, logit, true) for o in outcomes for true, logit in enumerate((o.logit, o.mirrored_logit))]
+        points = [Point(film, expit(logit), true) for film, logit, true in logits]
+        return [Scatter("Reversed, of each film and its mirror image", "probability", points, expit(CLEAR_LOGIT))]

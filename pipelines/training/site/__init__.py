@@ -1,0 +1,1 @@
+"""Turns a site's table, studies and masks into a collection that the recipes read."""

@@ -1,0 +1,5 @@
+"""What can be wrong with a model."""
+
+
+class ModelError(Exception):
+    """A model is missing, damaged or unproven."""
