@@ -3,8 +3,11 @@
 import nibabel
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
+from chestnode.daemon.work.job import released_models
 from chestnode.pipelines.arrays import LEFT, RIGHT
+from chestnode.pipelines.cxr.lungs import segment_lungs
 from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.training.figures import dice
 from chestnode.pipelines.training.films import read_films
@@ -105,20 +108,18 @@ def test_masks_from_nifti_and_from_seg_land_on_the_anatomy(tmp_path, analysed):
     assert np.bincount(ours.lobes.ravel())[1:] * 0.012 == pytest.approx(volumes_ml, rel=0.05)
     (upright,) = read_films(tmp_path / "data")
     assert np.nonzero(upright.lungs == RIGHT)[1].mean() < 200 < 300 < np.nonzero(upright.lungs == LEFT)[1].mean()
-    assert dice(upright.lungs > 0, upright.canvas < 0.5) > 0.6
+    assert dice(upright.lungs > 0, segment_lungs(released_models()["cxr-lungs"], upright.canvas) > 0) > 0.97
 
-    mirrored = sites.save_nifti(tmp_path / "off.nii", np.roll(phantom.lungs, 90, 1), series)
+    shifted = sites.save_nifti(tmp_path / "off.nii", np.roll(phantom.lungs, 90, 1), series)
     audit = imported(
         tmp_path,
-        [{"accession": 1, "lungs": mirrored}, rows[1] | {"accession": 3, "lungs": "seg-anatomy.dcm"}],
+        [{"accession": 1, "lungs": shifted}, rows[1] | {"accession": 3, "lungs": "seg-anatomy.dcm"}],
         status=1,
     )
     assert "does not lie on the lungs" in audit and "is of another study" in audit
 
 
 def filled(outlines, film):
-    from PIL import Image, ImageDraw
-
     mask = Image.new("L", (film.Columns, film.Rows))
     for outline in outlines:
         ImageDraw.Draw(mask).polygon(outline, 255)

@@ -69,8 +69,8 @@ def cohort(effect, random, patients=12):
 @pytest.mark.parametrize("effect", [0, -0.8])
 def test_the_interval_holds_the_planted_change_in_slope(effect):
     random = np.random.default_rng(0)
-    intervals = [slope_changes(cohort(effect, random))[0].interval for _ in range(100)]
-    assert 90 <= sum(low < effect < high for low, high in intervals) < 100
+    intervals = [slope_changes(cohort(effect, random))[0].interval for _ in range(500)]
+    assert np.mean([low < effect < high for low, high in intervals]) == pytest.approx(0.95, abs=0.025)
     assert effect == 0 or all(high < 0 for _, high in intervals)
 
 

@@ -120,9 +120,14 @@ class Recipe(ABC, Generic[C, Outcome]):
         if name in (own := self.registry.fold(self.fold)).entries():
             return own
         # No released model has seen a site's patients.
-        if self.fold is not None and (not self.at_site or Note.of(self.registry, name).options):
+        has_seen = bool(Note.of(self.registry, name).options) if self.at_site else self._follows(name)
+        if self.fold is not None and has_seen:
             raise ModelError(f"{self.name} needs the folds of {name}. Run `chestnode train {name} --folds` first.")
         return self.registry if name in self.registry.entries() else Registry()
+
+    @classmethod
+    def _follows(cls, name: str) -> bool:
+        return bool(cls.follows and (cls.follows.name == name or cls.follows._follows(name)))
 
     def _earlier_stage(self, name: str) -> nn.Module:
         return restore(name, self.source_of(name).read(name))

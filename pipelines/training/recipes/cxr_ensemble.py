@@ -27,7 +27,7 @@ from chestnode.weights.backbones import MEMBERS
 from chestnode.weights.registry import ENSEMBLE
 
 BATCH, FROZEN_BATCH, COPIES = 24, 128, 2
-PENALTY = 0.5
+PENALTY = 0.05
 """On the squares of the heads' weights. There are more features than films."""
 
 
@@ -56,6 +56,7 @@ class CxrEnsemble(Detecting[Opinions]):
         "Each has a linear head for both tasks. With frozen backbones, the heads learn from each film and two copies "
         "altered by RandAugment. A logistic regression on the validation split combines the four logits, and the "
         "thresholds maximise Youden's index there. The folds are those of cxr-pneumonia, so the two cards compare. "
+        "The heads' penalty was chosen on the training and validation patients. "
         "The baseline of an AUC is the view alone.",
         data=credits.FILMS + credits.COVID_FILMS,
         limits=(
@@ -63,6 +64,8 @@ class CxrEnsemble(Detecting[Opinions]):
             "The COVID-19 score was learnt and measured within one collection of teaching cases, four fifths of them "
             "COVID-19. Its classes differ in year, journal and country too, so the figure flatters it, and the score "
             "is no probability for your patients.",
+            "A linear probe on the whole film ranks COVID-19 better than one on the lungs (AUC 0.77 against 0.73), but "
+            "gets 0.66 with the lungs blanked out. So the whole film is not shown.",
             "It does not tell pneumonia from oedema or atelectasis.",
             "Grad-CAM has 8 x 8 cells. It points at a region and is no outline.",
         ),
