@@ -55,8 +55,8 @@ def remember(instances: Sequence[Instance], models: Models, scan: ScanRecord | N
 
     def chosen(kind: Kind, choose: Callable[[Sequence[Instance], Models], tuple[Any, object]]) -> Any:
         with suppress(Refusal):
-            check_one_patient([instance.header for instance in instances if instance.kind is not Kind.OTHER])
             if images := [instance for instance in instances if instance.kind is kind]:
+                check_one_patient([instance.header for instance in instances if instance.kind is not Kind.OTHER])
                 return choose(images, models)[0]
         return None
 

@@ -15,13 +15,19 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def remembering_networks():
     """Many tests show the released networks the same film or phantom, which need not be computed again."""
+    import torch
+
     from chestnode.daemon.work.job import released_models
     from chestnode.weights.registry import MODELS
 
     outputs = {}
 
     def remembering(name, forward, *inputs):
-        key = name, *((given.shape, hashlib.sha1(given.numpy().tobytes()).digest()) for given in inputs)
+        key = (
+            name,
+            torch.is_autocast_enabled("cpu"),
+            *((given.shape, hashlib.sha1(given.numpy().tobytes()).digest()) for given in inputs),
+        )
         outputs[key] = outputs.pop(key) if key in outputs else forward(*inputs)
         if len(outputs) > 400:
             del outputs[next(iter(outputs))]

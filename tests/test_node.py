@@ -158,6 +158,23 @@ def test_an_archive_that_refuses_the_sr_still_gets_the_captures(node):
     assert {result.Modality for result in received} == {"OT"}
 
 
+def test_a_study_is_analysed_in_its_quiet_time_and_reported_only_as_it_ends(tmp_path):
+    with Node(tmp_path, quiet_seconds=3) as node, receiver("ORTHANC", node.peer_port) as received:
+        node.wait_until_ready()
+        film, first = samples.film(), samples.film(PatientID="OTHER")
+        second = samples.film(samples.consolidated(samples.LEFT_MIDDLE), PatientID="OTHER", StudyTime="111500")
+        second.StudyInstanceUID = first.StudyInstanceUID
+        node.store(first)
+        wait_for(lambda: node.metrics().get(("chestnode_stage_seconds_count", "film")), "the early job")
+        if late := node.study(first.StudyInstanceUID)["state"] == "receiving":
+            assert not received
+            node.store(second)
+        node.store(film)
+        assert node.findings(first)["source_sop_instance_uids"] == [(second if late else first).SOPInstanceUID]
+        node.findings(film)
+        assert "anticipated=true" in node.log.read_text()
+
+
 @reported("N2")
 def test_a_workers_crash_fails_that_study_alone(node, pacs):
     doomed, film = samples.ct(), samples.film()

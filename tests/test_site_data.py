@@ -4,6 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from pydicom import Dataset
 
 from chestnode.daemon.work.job import released_models
 from chestnode.pipelines.arrays import LEFT, RIGHT
@@ -12,6 +13,7 @@ from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.training.figures import dice
 from chestnode.pipelines.training.films import read_films
 from chestnode.pipelines.training.scans import read_scans
+from chestnode.pipelines.training.site import masks
 from chestnode.pipelines.training.site.audit import Audit, Entry
 from chestnode.pipelines.training.site.labels import read_labels
 from chestnode.pipelines.training.site.studies import Study
@@ -93,7 +95,11 @@ def test_masks_from_nifti_and_from_seg_land_on_the_anatomy(tmp_path, analysed):
     outlines = [lung.outline for lung in analysed(film).findings.cxr.lungs.values()]
     nibabel.Nifti1Image(filled(outlines, film).T, np.eye(4)).to_filename(tmp_path / "film.nii")
     rows = [
-        {"accession": 1, "lungs": sites.save_nifti(tmp_path / "lungs.nii.gz", phantom.lungs, series), "spo2": 90},
+        {
+            "accession": 1,
+            "lungs": sites.save_nifti(tmp_path / "lungs.nii.gz", phantom.lungs & ~phantom.lesions, series),
+            "spo2": 90,
+        },
         {"accession": 2, "lobes": "seg-anatomy.dcm", "lesions": "seg-lesions.dcm"},
         {"accession": 3, "lungs": "film.nii"},
     ]
@@ -117,6 +123,23 @@ def test_masks_from_nifti_and_from_seg_land_on_the_anatomy(tmp_path, analysed):
         status=1,
     )
     assert "does not lie on the lungs" in audit and "is of another study" in audit
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    {
+        "Lung (COVID study)": (1, 0, 0),
+        "Non-infected lung": (1, 0, 0),
+        "GGO": (1, 0, 1),
+        "Pleural effusion": (0, 0, 3),
+        "Pericardial effusion": (0, 0, 0),
+        "Liver lesion": (0, 0, 0),
+        "lung_upper_lobe_right": (3, 3, 0),
+    }.items(),
+)
+def test_a_segment_is_known_by_its_name(name, labels):
+    segment = samples.edited(Dataset(), SegmentLabel=name)
+    assert tuple(masks._label(segment, layer) for layer in ("lungs", "lobes", "lesions")) == labels
 
 
 def filled(outlines, film):

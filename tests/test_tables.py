@@ -32,6 +32,7 @@ USUAL = {"spo2": Value(95), "potassium": Value(4.25), "crp": Value(5, "<")}
         'sep=,\nAccessionNumber,spo2,potassium,crp,date,größe\n="007",95.0,"4,25",<0.5 mg/dL,25 Mar 2024,é'.encode(
             "cp1252"
         ),
+        "accession;spo2;potassium;CRP;CRP unit;date\n007;95;4,25;<0,5;mg/dl;25/03/2024T10:00",
         "accession|spo2|potassium|crp|date|\r007|95|4.25|<5|20240325|\raccession|spo2|potassium|crp|date|\r",
     ],
 )
@@ -60,7 +61,11 @@ def test_a_workbook_reads_like_its_csv(tmp_path):
     ("text", "cause"),
     [
         ("accession,crp\n1,4\n\n2,high", "row 4: crp is 'high'"),
-        ("accession,crp\n1,4,5", "row 2: 3 cells under 2"),
+        ("accession,crp\n1,4,5", "row 2: its cells do not fit the 2 column names"),
+        ("accession,crp,\n1,12,4", "row 2: its cells do not fit"),
+        ("accession,crp\n" + "1,12\n" * 10, "CRP has no unit, and looks like mg/dL"),
+        ("accession,date\n1,24-03-05", "may have the year first"),
+        ("accession,date\n1,5 03 2024", "may have the day or the month first"),
         ("accession;crp\n1;1.234,5", "row 2: crp is '1.234,5'"),
         ("accession,crp (nmol/l)\n1,4", "row 2: crp is in 'nmol/l'"),
         ("accession,crp\n1.23457E+11,4", "row 2: .* a spreadsheet has rounded it"),
@@ -111,3 +116,5 @@ def test_lost_zeros_find_a_study_only_if_no_other_fits():
     assert [study_of(accession, Archive()) for accession in ("42", "42.0", "007")] == ["1.1", "1.1", "1.2"]
     with pytest.raises(LeftOut, match="Several"):
         study_of("7", Archive())
+    with pytest.raises(LeftOut, match="No such"):
+        study_of("0142", Archive())

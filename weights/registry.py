@@ -40,7 +40,7 @@ class Entry(BaseModel, frozen=True):
     proven_targets: tuple[str, ...] = ()
     """The outputs that beat their own baselines. `chestnode evaluate` sets both, from held-out patients."""
     rests_on: dict[str, str] = {}
-    """The version of a model whose features this one reads."""
+    """The versions of the stages that it was proven behind, where it reads their features or they are a site's."""
 
     @classmethod
     def of(cls, weights: bytes) -> "Entry":

@@ -31,7 +31,7 @@ def verify(chosen: Chosen) -> None:
         for stage, version in registry.entry(name).rests_on.items():
             if registries[stage].entry(stage).version != version:
                 raise ModelError(
-                    f"{name} was proven with version {version} of {stage}, and reads its features. "
+                    f"{name} was proven with version {version} of {stage}. "
                     "Evaluate both in one folder, and use or drop them together."
                 )
 

@@ -1,7 +1,7 @@
 """`chestnode course`"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -11,7 +11,7 @@ from chestnode.daemon.cli.reported import Reported, private, reported
 from chestnode.daemon.errors import CommandError
 from chestnode.daemon.reports.course_plots import EXTRAPOLATION, cohort_plot, patient_plot
 from chestnode.pipelines.imaging.patients import Patient
-from chestnode.pipelines.training.cells import DateOrder, unpadded
+from chestnode.pipelines.training.cells import DateOrder, may_mean, unpadded
 from chestnode.pipelines.treatment.curves import Curve, curves
 from chestnode.pipelines.treatment.medication import Period, joined, read_medication
 from chestnode.pipelines.treatment.slopes import CAVEAT, FEWEST_PATIENTS, slope_changes
@@ -27,16 +27,15 @@ def show_course(
 ) -> None:
     periods = read_medication(medication, order) if medication else {}
     studies = (s for s in reported(results, config, "course", patient_id) if s.patient.identified and not s.excluded)
-    figure = _patient(patient_id, list(studies), periods) if patient_id else _cohort(studies, periods)
+
+    def is_known(other_id: str) -> bool:
+        return any(reported(results, config, "course", other_id))
+
+    figure = _patient(patient_id, list(studies), periods, is_known) if patient_id else _cohort(studies, periods)
     if out:
         with private(out, "wb") as file:
             figure.savefig(file, format=out.suffix[1:].lower(), dpi=120)
         print(f"The picture is {out}.")
-
-
-def _means(written: str, patient_id: str) -> bool:
-    """A spreadsheet drops zeros, and never adds any."""
-    return written == patient_id or (not written.startswith("0") and unpadded(written) == unpadded(patient_id))
 
 
 def _one_person(patients: Iterable[Patient]) -> bool:
@@ -44,13 +43,18 @@ def _one_person(patients: Iterable[Patient]) -> bool:
     return not any(one.contradicts(other) for one in distinct for other in distinct)
 
 
-def _patient(patient_id: str, studies: list[Reported], medication: Mapping[str, list[Period]]) -> Figure:
+def _patient(
+    patient_id: str, studies: list[Reported], medication: Mapping[str, list[Period]], is_known: Callable[[str], bool]
+) -> Figure:
     if not _one_person(study.patient for study in studies):
         raise CommandError("Several patients have that ID: their issuers, birth dates or sexes differ.")
     if not (found := curves(study.findings for study in studies)):
         raise CommandError("That patient has no analysed study with a date.")
     ids = {patient_id, studies[0].patient.id}
-    periods = [p for written, own in medication.items() if any(_means(written, one) for one in ids) for p in own]
+    names = ids & medication.keys() or {name for name in medication if any(may_mean(name, one) for one in ids)}
+    if any(is_known(name) for name in names - ids):
+        raise CommandError("The table has that ID only without its leading zeros, and so it is another patient's.")
+    periods = [period for name in names for period in medication[name]]
     for curve in found:
         print(f"{curve.scale.name}, {curve.scale.unit}")
         print(*(f"  {point.when:%Y-%m-%d %H:%M}  {point.value}" for point in curve.points), sep="\n")
@@ -70,7 +74,7 @@ def _cohort(studies: Iterable[Reported], medication: Mapping[str, list[Period]])
     patients: dict[str, tuple[list[Curve], list[Period]]] = {}
     unclear = 0
     for written, periods in medication.items():
-        own = [study for study in by_id[unpadded(written)] if _means(written, study.patient.id)]
+        own = [study for study in by_id[unpadded(written)] if may_mean(written, study.patient.id)]
         if not _one_person(study.patient for study in own):
             unclear += 1
         elif own:

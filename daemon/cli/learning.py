@@ -51,9 +51,7 @@ def train(
     peer: Peer = None,
     dates: Dates = None,
     data: Data = None,
-    folds: Annotated[
-        bool, typer.Option("--folds", help="Train the five models of a cross-validation instead.")
-    ] = False,
+    folds: Annotated[bool, typer.Option("--folds", help="Train the five models of a cross-validation too.")] = False,
     steps: Annotated[int | None, typer.Option(min=10, help="Default: as many as the released model had.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     start: Annotated[Start | None, typer.Option(help="Default: released for a table, and else scratch.")] = None,
@@ -94,7 +92,9 @@ def evaluate(
     from chestnode.daemon.cli import training
     from chestnode.pipelines.training.thresholds import Aim
 
-    folder = training.collection(training.DataOptions(data, table, images, peer, config, dates), models)
+    folder = training.collection(
+        training.DataOptions(data, table, images, peer, config, dates), models, to_measure=True
+    )
     proven = training.evaluate_model(model.value, folder, models, Aim(threshold, sensitivity) if aims else None)
     raise typer.Exit(0 if proven else 1)
 

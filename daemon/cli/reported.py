@@ -52,5 +52,7 @@ def reported(
 
 
 def private(path: Path, mode: str, **options: Any) -> IO[Any]:
-    """A new file that only its owner may read."""
+    """A file that only its owner may read."""
+    if path.is_file():
+        path.chmod(0o600)
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600), **options)

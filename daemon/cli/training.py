@@ -15,10 +15,10 @@ from chestnode.daemon.cli.pacs_source import pacs_source
 from chestnode.daemon.errors import SettingsError, StartError
 from chestnode.daemon.logs import configure_logs
 from chestnode.pipelines.training.cells import DateOrder
-from chestnode.pipelines.training.options import RELEASED, SCRATCH, Options
+from chestnode.pipelines.training.options import RELEASED, SCRATCH, Note, Options
 from chestnode.pipelines.training.thresholds import Aim
 from chestnode.weights.backbones import XRAY
-from chestnode.weights.registry import ENSEMBLE, MARKERS, Registry
+from chestnode.weights.registry import ALL_MODELS, ENSEMBLE, MARKERS, Registry
 
 try:
     from chestnode.pipelines.training import evaluate
@@ -58,10 +58,12 @@ def _tracking() -> Iterator[tuple[Progress, Tracker]]:
         yield progress, track
 
 
-def collection(given: DataOptions, folder: Path) -> Path:
+def collection(given: DataOptions, folder: Path, *, to_measure: bool = False) -> Path:
     """The folder that the recipes read. With a table it is made, and its audit printed."""
     os.umask(0o077)
     data = given.data or folder / "data"
+    if to_measure and given.table and not given.data and any(Note.of(Registry(folder), n).options for n in ALL_MODELS):
+        data = folder / "evaluation"  # The studies that a model was trained on stay.
     if not given.table:
         if given.images or given.peer or not data.is_dir():
             raise SettingsError("Give --table with --images or --peer, or a collection with --data.")
@@ -98,7 +100,7 @@ def train_model(
         def on_step(task: TaskID, title: str, step: int, loss: float) -> None:
             progress.update(task, completed=step, description=f"{title}, loss {loss:.3f}")
 
-        for fold in [*range(FOLDS), None] if recipe.needs_folds else range(FOLDS) if folds else [None]:
+        for fold in [*range(FOLDS), None] if folds or recipe.needs_folds else [None]:
             title = name if fold is None else f"{name}, fold {fold}"
             if is_trained(recipe, fold, options):
                 print(f"{title} is already trained.")

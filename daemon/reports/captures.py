@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset
 
+from chestnode.daemon.reports.encoding import cited, set_sequence
 from chestnode.daemon.reports.header import Series
-from chestnode.daemon.reports.outgoing import citation
 from chestnode.pipelines.imaging.instances import code
 
 
@@ -29,5 +29,5 @@ def build_capture(series: Series, number: int, picture: Image.Image, sources: Se
     # It cannot be known that a source has no name burnt into it, unless it says so.
     capture.BurnedInAnnotation = "NO" if all(code(s, "BurnedInAnnotation") == "NO" for s in sources) else "YES"
     if sources:
-        capture.SourceImageSequence = [citation(source.SOPClassUID, source.SOPInstanceUID) for source in sources]
+        set_sequence(capture, "SourceImageSequence", (cited(s.SOPClassUID, s.SOPInstanceUID) for s in sources))
     return series.adopt(capture)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import highdicom as hd
@@ -76,6 +77,7 @@ class Series:
         return result
 
     @staticmethod
+    @cache
     def _algorithm(name: str, version: str) -> hd.ContributingEquipment:
         equipment = hd.ContributingEquipment(
             MANUFACTURER, codes.DCM.ProcessingEquipment, manufacturer_model_name=name, software_versions=version

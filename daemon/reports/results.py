@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from io import BytesIO
 
 from PIL import Image
 from pydicom import Dataset
-from pydicom.tag import Tag
 
 from chestnode.daemon.reports.captures import build_capture
 from chestnode.daemon.reports.ct_groups import ct_groups
 from chestnode.daemon.reports.ct_pictures import ct_pictures
+from chestnode.daemon.reports.encoding import encoded
 from chestnode.daemon.reports.film_groups import film_groups
 from chestnode.daemon.reports.film_pictures import film_pictures
 from chestnode.daemon.reports.groups import Group
-from chestnode.daemon.reports.header import Series
+from chestnode.daemon.reports.header import Series, reference
 from chestnode.daemon.reports.names import FINDINGS_FILE, SR_FILE, capture_stem, seg_file
 from chestnode.daemon.reports.page import Page
 from chestnode.daemon.reports.seg import build_seg, layers
@@ -23,9 +22,8 @@ from chestnode.daemon.reports.sr import build_sr
 from chestnode.pipelines.analysis import Analysis, NoAnalysis
 from chestnode.pipelines.ct.pipeline import CtAnalysis
 from chestnode.pipelines.cxr.pipeline import CxrAnalysis
+from chestnode.pipelines.imaging.instances import code
 from chestnode.pipelines.imaging.png import as_png
-
-_ALIKE_IN_A_SERIES = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "BurnedInAnnotation")
 
 
 def result_files(
@@ -64,16 +62,18 @@ def result_files(
                 series("chest report", 1), groups, sources, [*others.values(), *priors], predecessor
             )
         for number, (stem, picture) in enumerate(pictures.items(), 1):
-            files[f"{stem}.dcm"] = _encoded(build_capture(captures, number, picture, shown))
-        files |= {name: _encoded(dataset) for name, dataset in others.items()}
+            files[f"{stem}.dcm"] = encoded(build_capture(captures, number, picture, shown))
+        files |= {name: encoded(dataset) for name, dataset in others.items()}
         return files | {f"{stem}.png": png for stem, png in zip(pictures, pngs, strict=True)}
 
 
 def _sources(analysis: CxrAnalysis | CtAnalysis) -> list[Dataset]:
     """As much of each image as it takes to cite it."""
     first = analysis.record.header
-    alike = {tag: first[tag] for tag in map(Tag, _ALIKE_IN_A_SERIES) if tag in first}
-    sources = [Dataset(dict(alike)) for _ in analysis.findings.source_sop_instance_uids]
+    alike = reference(first)
+    alike.BurnedInAnnotation = "NO" if code(first, "BurnedInAnnotation") == "NO" else "YES"
+    del alike.SOPInstanceUID
+    sources = [Dataset(dict(alike.items())) for _ in analysis.findings.source_sop_instance_uids]
     for source, sop_instance_uid in zip(sources, analysis.findings.source_sop_instance_uids, strict=True):
         source.SOPInstanceUID = sop_instance_uid
     return sources
@@ -105,9 +105,3 @@ def _pictures(analysis: Analysis) -> list[Image.Image]:
     page.write("No result", 54, bold=True)
     page.write("Nothing was measured, so this says nothing about the patient's lungs.", 26)
     return [page.finish()]
-
-
-def _encoded(dataset: Dataset) -> bytes:
-    buffer = BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()

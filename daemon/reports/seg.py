@@ -1,8 +1,11 @@
 """A CT's label maps as DICOM segmentations, on the scanner's own grid."""
 
+import math
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import starmap
 
 import highdicom as hd
 import numpy as np
@@ -15,12 +18,17 @@ from pydicom.valuerep import format_number_as_ds
 from chestnode.daemon import VERSION
 from chestnode.daemon.reports import codes, wording
 from chestnode.daemon.reports.drawing import LESION_COLOURS, PART_COLOURS, Colour
+from chestnode.daemon.reports.encoding import cited, coded, element, sequence, set_sequence
 from chestnode.daemon.reports.header import Series, reference, tracking_uid
-from chestnode.daemon.reports.outgoing import citation
 from chestnode.pipelines.arrays import LESIONS, Labels
 from chestnode.pipelines.ct.layout import Layout
 from chestnode.pipelines.ct.record import ScanRecord
 from chestnode.pipelines.imaging.instances import MANUFACTURER, is_uid, text
+
+_AS_SOURCE = element("SpatialLocationsPreserved", "YES") + coded(
+    "PurposeOfReferenceCodeSequence", standard.DCM.SourceImageForImageProcessingOperation
+)
+_DERIVED = coded("DerivationCodeSequence", standard.DCM.Segmentation)
 
 
 @dataclass(frozen=True)
@@ -60,74 +68,91 @@ def layers(record: ScanRecord) -> list[Layer]:
 def build_seg(series: Series, record: ScanRecord, layer: Layer, *, empty_frames: bool) -> Dataset:
     """Only slices with a label get frames, unless `empty_frames`. A segmentation needs one, even if it is empty."""
     layout = record.about.layout
-    labels = layout.as_scanned(layer.labels)
-    enlarged = cache(lambda span: _enlarged(labels[span.start : span.stop], layout))
-    planes = {index: enlarged(span) for index, span in enumerate(layout.grid_spans())}
-    labelled = [index for index, plane in planes.items() if plane.any()]
-    shown = list(planes) if empty_frames else labelled or [len(planes) // 2]
+    labels, spans = layout.as_scanned(layer.labels), layout.grid_spans()
+    planes = {span: _enlarged(labels[span.start : span.stop], layout) for span in set(spans)}
+    numbers = [segment.label for segment in layer.segments.values()]
+    shown = {(number, span) for span, plane in planes.items() for number in numbers if (plane == number).any()}
+    every = [(number, index) for number in numbers for index in reversed(range(len(spans)))]
+    frames = every if empty_frames else [(number, index) for number, index in every if (number, spans[index]) in shown]
+    frames = frames or [(number, len(spans) // 2) for number in numbers]
+    # highdicom makes the header, for one blank slice. The frames are far quicker to make in bulk.
     segmentation = hd.seg.Segmentation(
-        source_images=_sources(record, shown),
-        pixel_array=np.stack([planes[index] for index in shown]),
+        source_images=[_source(record)],
+        pixel_array=np.zeros((1, *layout.orientation.stored_shape), np.uint8),
         segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
         segment_descriptions=[_description(record, *named) for named in layer.segments.items()],
         device_serial_number=MANUFACTURER,
         content_label=layer.name.upper(),
         content_description=wording.STATUS,
-        omit_empty_frames=bool(labelled) and not empty_frames,
+        omit_empty_frames=False,
         **series.arguments(1),
     )
-    if layout.slices[0].frame_number:
-        _point_to_frames(segmentation, record)
+    segmentation.NumberOfFrames = len(frames)
+    segmentation.PixelData = _bits([(number, spans[index]) for number, index in frames], planes)
+    _place(segmentation, record, frames)
     return series.adopt(segmentation)
+
+
+def _bits(frames: Sequence[tuple[int, range]], planes: Mapping[range, Labels]) -> bytes:
+    """They run on from frame to frame, so frames are packed in groups that end on a whole byte."""
+
+    @cache
+    def packed(*group: tuple[int, range]) -> bytes:
+        return np.packbits([planes[span] == number for number, span in group], bitorder="little").tobytes()
+
+    step = 8 // math.gcd(planes[frames[0][1]].size, 8)
+    bits = b"".join(packed(*frames[start : start + step]) for start in range(0, len(frames), step))
+    return bits + bytes(len(bits) % 2)
+
+
+def _place(segmentation: Dataset, record: ScanRecord, frames: Sequence[tuple[int, int]]) -> None:
+    """Each frame is a segment's number and the index of a slice."""
+    slices, sop_class_uid = record.about.layout.slices, text(record.header, "SOPClassUID")
+    ranks = {index: rank for rank, index in enumerate(sorted({index for _, index in frames}, reverse=True), 1)}
+
+    def groups(number: int, index: int) -> bytes:
+        source, indices = slices[index], struct.pack("<II", number, ranks[index])
+        image, position = cited(sop_class_uid, source.sop_instance_uid), "\\".join(_decimals(source.origin_mm))
+        image += element("ReferencedFrameNumber", f"{source.frame_number}") if source.frame_number else b""
+        return (
+            sequence("DerivationImageSequence", sequence("SourceImageSequence", image + _AS_SOURCE) + _DERIVED)
+            + sequence("FrameContentSequence", element("DimensionIndexValues", indices))
+            + sequence("PlanePositionSequence", element("ImagePositionPatient", position))
+            + sequence("SegmentIdentificationSequence", element("ReferencedSegmentNumber", struct.pack("<H", number)))
+        )
+
+    set_sequence(segmentation, "PerFrameFunctionalGroupsSequence", starmap(groups, frames))
+    images = [cited(sop_class_uid, own) for own in dict.fromkeys(slices[index].sop_instance_uid for index in ranks)]
+    set_sequence(segmentation, "SourceImageSequence", images)
+    set_sequence(segmentation.ReferencedSeriesSequence[0], "ReferencedInstanceSequence", images)
 
 
 def _enlarged(labels: Labels, layout: Layout) -> Labels:
     """One slice from several of the grid. Each pixel takes the label that covers most of it."""
     shape = layout.orientation.stored_shape
     enlarged, best = np.zeros(shape, np.uint8), np.zeros(shape, np.uint8)
-    for label in np.unique(labels) if labels.any() else ():
+    for label in np.flatnonzero(np.bincount(labels.ravel())).astype(np.uint8) if labels.any() else ():
         stored = layout.orientation.stored(255 * (labels == label).mean(0)).astype(np.uint8, order="C")
-        cover = Image.fromarray(stored).resize(shape[::-1], Image.Resampling.BILINEAR)
-        np.copyto(enlarged, label, where=(share := np.asarray(cover)) > best)
+        share = np.asarray(Image.fromarray(stored).resize(shape[::-1], Image.Resampling.BILINEAR))
+        np.maximum(enlarged, label * (share > best), out=enlarged)  # The labels rise.
         np.maximum(best, share, out=best)
     return enlarged
 
 
-def _sources(record: ScanRecord, shown: Sequence[int]) -> list[Dataset]:
-    """Clean headers, one per slice. Each frame of an Enhanced CT stands in as an image whose UID is its index."""
-    layout, sources = record.about.layout, []
-    common = reference(record.header)
-    common.Modality, common.FrameOfReferenceUID = "CT", text(record.header, "FrameOfReferenceUID")
-    common.PositionReferenceIndicator = ""
-    common.Rows, common.Columns = layout.orientation.stored_shape
-    common.ImageOrientationPatient, common.PixelSpacing = _decimals(layout.cosines), _decimals(layout.pixel_mm)
-    # Left to itself, highdicom would take the spacing from the labelled slices, however far apart they are.
-    common.SpacingBetweenSlices = common.SliceThickness = format_number_as_ds(round(layout.step_mm, 4))
-    common.SOPClassUID = uid.CTImageStorage
-    del common.SOPInstanceUID
-    for index in shown:
-        place, source = layout.slices[index], Dataset(dict(common.items()))
-        source.SOPInstanceUID = f"2.25.{index}" if place.frame_number else place.sop_instance_uid
-        source.ImagePositionPatient = _decimals(place.origin_mm)
-        sources.append(source)
-    return sources
+def _source(record: ScanRecord) -> Dataset:
+    """A clean header, with the geometry that all slices share."""
+    layout, source = record.about.layout, reference(record.header)
+    source.Modality, source.FrameOfReferenceUID = "CT", text(record.header, "FrameOfReferenceUID")
+    source.SOPClassUID, source.PositionReferenceIndicator = uid.CTImageStorage, ""
+    source.Rows, source.Columns = layout.orientation.stored_shape
+    source.ImageOrientationPatient, source.PixelSpacing = _decimals(layout.cosines), _decimals(layout.pixel_mm)
+    source.SpacingBetweenSlices = source.SliceThickness = format_number_as_ds(round(layout.step_mm, 4))
+    source.ImagePositionPatient = _decimals(layout.slices[0].origin_mm)
+    return source
 
 
 def _decimals(values: Sequence[float]) -> list[str]:
     return [format_number_as_ds(float(value)) for value in values]
-
-
-def _point_to_frames(segmentation: Dataset, record: ScanRecord) -> None:
-    layout, sop_class_uid = record.about.layout, text(record.header, "SOPClassUID")
-    frames = segmentation.PerFrameFunctionalGroupsSequence
-    items = [groups.DerivationImageSequence[0].SourceImageSequence[0] for groups in frames]
-    # All are read before any is changed, because the frames of one slice share their item.
-    places = [layout.slices[int(item.ReferencedSOPInstanceUID.rpartition(".")[2])] for item in items]
-    for item, place in zip(items, places, strict=True):
-        item.update(citation(sop_class_uid, place.sop_instance_uid))
-        item.ReferencedFrameNumber = place.frame_number
-    cited = [citation(sop_class_uid, sop_instance_uid) for sop_instance_uid in layout.sop_instance_uids]
-    segmentation.ReferencedSeriesSequence[0].ReferencedInstanceSequence = segmentation.SourceImageSequence = cited
 
 
 def _description(record: ScanRecord, name: str, segment: Segment) -> hd.seg.SegmentDescription:

@@ -20,7 +20,7 @@ def build_sr(
     others: Sequence[Dataset],
     predecessor: Dataset | None,
 ) -> Dataset:
-    """`others` are the segmentations and the priors."""
+    """`sources` come from `reference`. `others` are the segmentations and the priors."""
     findings = series.findings
     observer = sr.DeviceObserverIdentifyingAttributes(device_uid(findings), MANUFACTURER, MANUFACTURER, MANUFACTURER)
     report = sr.MeasurementReport(
@@ -37,15 +37,17 @@ def build_sr(
     # Otherwise a viewer runs all items of a container together, as if they were one sentence.
     for container in _items(report[0], "CONTAINER"):
         container.ContinuityOfContent = "SEPARATE"
+    measurements = report[0].ContentSequence.pop()  # highdicom would copy and parse them all again.
     document = sr.ComprehensiveSR(
         # The first item decides the study that the report is filed in, so the priors come last.
-        evidence=[reference(image) for image in (*sources, *others)],
+        evidence=[*sources, *map(reference, others)],
         content=report[0],
         is_complete=True,
         previous_versions=[reference(predecessor)] if predecessor else None,
         coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(codes.PRIVATE_SCHEME, MANUFACTURER)],
         **series.arguments(1),
     )
+    document.ContentSequence.append(measurements)
     return series.adopt(document)
 
 

@@ -113,6 +113,15 @@ class Studies:
                 rows.change(connection, study.id, state=State.ANALYSING)
             return _claim(connection, study) if study else None
 
+    def settling(self, held: Collection[str], within_seconds: float) -> Claim | None:
+        """The next study to fall due, films first, as it would be claimed if nothing more arrived."""
+        soon = studies.c.state == State.RECEIVING, studies.c.due_at.between(time.time(), time.time() + within_seconds)
+        fresh = studies.c.attempts == 0, studies.c.uid.not_in(held)
+        query = select(studies).outerjoin(schema.history).where(*soon, *fresh).order_by(*FILMS_FIRST).limit(1)
+        with self._transaction() as connection:
+            study = connection.execute(query).first()
+            return _claim(connection, study) if study else None
+
     def unexamined(self, held: Collection[str]) -> Claim | None:
         """A study that is only history and has no record yet, as long as no other waits for a worker."""
         others = studies.alias()

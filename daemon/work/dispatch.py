@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 import structlog
 from sqlalchemy.exc import OperationalError
@@ -17,7 +18,7 @@ from chestnode.daemon.reports.names import SR_FILE
 from chestnode.daemon.store.history import KnownStudy
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.studies import ATTEMPTS, ATTEMPTS_IF_LOST, Claim, Outcome, Studies
-from chestnode.daemon.work.messages import JobRequest, Prior
+from chestnode.daemon.work.messages import JobRequest, JobResult, Prior
 from chestnode.daemon.work.past import Past
 from chestnode.daemon.work.pool import JobFailed, Worker, WorkerLost
 from chestnode.daemon.work.routing import Way, way_of
@@ -26,6 +27,18 @@ from chestnode.pipelines.imaging.instances import Kind
 from chestnode.weights.selection import Selection
 
 log = structlog.get_logger()
+
+LULL_SECONDS = 0.3
+"""Of the quiet time pass before a study is anticipated, since some senders open an association for each image."""
+EARLY_SECONDS = 120
+"""For how long after its study was due an anticipated result is kept in memory."""
+
+
+@dataclass
+class _Early:
+    expires_at: float
+    request: JobRequest | None = None
+    result: JobResult | None = None
 
 
 class Dispatcher:
@@ -39,6 +52,8 @@ class Dispatcher:
         self._claims: dict[Worker, Claim] = {}
         """A claim outlives an error in its sweep, such as a full disk, so that its study is not left analysing."""
         self._priors_in_use: dict[Worker, set[str]] = {}
+        self._anticipated: dict[Worker, str] = {}
+        self._early: dict[str, _Early] = {}
         self._unexaminable: set[str] = set()
         self._lock = threading.Lock()
         self.draining = False
@@ -54,12 +69,43 @@ class Dispatcher:
                 with self._lock:
                     del self._claims[worker]
                     self._priors_in_use.pop(worker, None)
+            self._anticipate(worker)
+
+    def _anticipate(self, worker: Worker) -> None:
+        """An idle worker runs a study's job during its quiet time. Nothing is stored, or sent, until that has passed.
+
+        The result serves only if the request then comes out the same: the same images, priors, revision and models.
+        """
+        settings = self._live.settings
+        with self._lock:
+            for uid in [uid for uid, early in self._early.items() if early.expires_at < time.time()]:
+                del self._early[uid]
+            if self.draining or (within_seconds := settings.listener.quiet_seconds - LULL_SECONDS) <= 0:
+                return
+            held = self._taken() | self._early.keys()
+            if not (claim := self._studies.settling(held, within_seconds)) or claim.uid in self._searches.sweep():
+                return
+            self._anticipated[worker] = claim.uid
+            self._early[claim.uid] = early = _Early(claim.due_at + EARLY_SECONDS)
+        try:
+            if (way := self._way(claim)).kinds:
+                request = self._request(worker, claim, way, early=True)[0]
+                early.request, early.result = request, self._run(worker, request)
+        except JobFailed:
+            pass  # The real attempt will meet it again, and count it.
+        finally:
+            with self._lock:
+                del self._anticipated[worker]
+                self._priors_in_use.pop(worker, None)
+
+    def _taken(self) -> set[str]:
+        return {claim.uid for claim in self._claims.values()} | set(self._anticipated.values())
 
     @contextmanager
     def holding(self) -> Iterator[set[str]]:
         """No study is taken up meanwhile. Yields the UIDs of those that workers have."""
         with self._lock:
-            yield {claim.uid for claim in self._claims.values()}.union(*self._priors_in_use.values())
+            yield self._taken().union(*self._priors_in_use.values())
 
     def _next(self, worker: Worker) -> Claim | None:
         if not worker.warm and not self.draining:
@@ -70,18 +116,24 @@ class Dispatcher:
             log.info("worker ready", device=worker.warm_up())
         with self._lock:
             if worker not in self._claims and not self.draining:
-                held = self._searches.sweep() | {claim.uid for claim in self._claims.values()}
+                held = self._searches.sweep() | self._taken()
                 if claim := self._studies.claim(held, AHEAD) or self._studies.unexamined(held | self._unexaminable):
                     self._claims[worker] = claim
             return self._claims.get(worker)
 
+    def _way(self, claim: Claim) -> Way:
+        if claim.known:
+            return way_of(claim.known, self._live.settings, claim.served)
+        return Way(None, frozenset(Kind), self._live.settings.destinations)
+
+    def _run(self, worker: Worker, request: JobRequest) -> JobResult:
+        with metrics.STAGE_SECONDS.labels("ct" if Kind.CT in request.kinds else "film").time():
+            return worker.run(request, self._live.settings.analysis.deadline_seconds)
+
     def _attempt(self, worker: Worker, claim: Claim) -> None:
-        settings, started = self._live.settings, time.monotonic()
-        way = (
-            way_of(claim.known, settings, claim.served)
-            if claim.known
-            else Way(None, frozenset(Kind), settings.destinations)
-        )
+        way, started = self._way(claim), time.monotonic()
+        with self._lock:
+            early = self._early.pop(claim.uid, None)
         if not way.kinds:
             self._searches.abandon(claim.uid)
             self._studies.pass_over(claim, f"Route {way.number} gives it no pipeline.")
@@ -89,12 +141,9 @@ class Dispatcher:
             return
         metrics.STAGE_SECONDS.labels("queue").observe(max(time.time() - claim.due_at, 0))
         with metrics.STAGE_SECONDS.labels("priors").time():
-            priors, problem = self._priors(claim)
-        with self._lock:
-            self._priors_in_use[worker] = {prior.uid for prior in priors}
-        request = self._request(claim, way, list(priors.values()), problem)
-        with metrics.STAGE_SECONDS.labels("ct" if Kind.CT in way.kinds else "film").time():
-            result = worker.run(request, settings.analysis.deadline_seconds)
+            request, priors = self._request(worker, claim, way)
+        ready = early.result if early and early.request == request else None
+        result = ready or self._run(worker, request)
         memories = self._past.store(result, [*priors, claim.known] if claim.known else [])
         folder = self._spool.write_results(claim.uid, claim.revision, result.files)
         findings, objects = result.findings, [name for name in result.files if name.endswith(".dcm")]
@@ -113,6 +162,7 @@ class Dispatcher:
             state=state,
             reason_code=findings.reason_code,
             priors=len(compared),
+            anticipated=bool(ready),
             seconds=round(time.monotonic() - started, 2),
         )
 
@@ -137,13 +187,20 @@ class Dispatcher:
             log.error("analysis failed", study=claim.id, reason=reason, state=state)
             metrics.OUTCOMES.labels("failed", "").inc()
 
-    def _priors(self, claim: Claim) -> tuple[dict[KnownStudy, Prior], str | None]:
+    def _priors(self, claim: Claim, early: bool) -> tuple[dict[KnownStudy, Prior], str | None]:
         """Also why there may be more. A last try leaves out unexamined priors, since one may have ended the others."""
         if claim.known is None:
             return {}, None
-        return self._past.priors(claim.known, self._searches.conclude(claim.known), examine=not claim.is_last_try)
+        confirmation = self._searches.conclude(claim.known, keep=early)
+        return self._past.priors(claim.known, confirmation, examine=not claim.is_last_try)
 
-    def _request(self, claim: Claim, way: Way, priors: list[Prior], priors_problem: str | None) -> JobRequest:
+    def _request(
+        self, worker: Worker, claim: Claim, way: Way, *, early: bool = False
+    ) -> tuple[JobRequest, list[KnownStudy]]:
+        """Also returns the studies that it offers as priors."""
+        priors, priors_problem = self._priors(claim, early)
+        with self._lock:
+            self._priors_in_use[worker] = {prior.uid for prior in priors}
         earlier = (self._spool.results(claim.uid, revision) / SR_FILE for revision in range(claim.revision - 1, 0, -1))
         files, results = (
             [self._spool.instance(claim.uid, digest) for digest in claim.digests],
@@ -153,12 +210,12 @@ class Dispatcher:
         record = self._past.record(claim.known) if expired and claim.known and claim.known.examined else None
         if expired and not record:
             raise JobFailed("Its earlier images are no longer here. Send the whole study again, or purge it.")
-        return JobRequest(
+        request = JobRequest(
             instances=[] if record else files,
             series_number=results.series_number + 10 * (claim.revision - 1),
             revision=claim.revision,
             predecessor=next((path.read_bytes() for path in earlier if path.exists()), None),
-            priors=priors,
+            priors=list(priors.values()),
             priors_problem=priors_problem,
             record=record,
             forecast=results.forecast,
@@ -166,3 +223,4 @@ class Dispatcher:
             kinds=way.kinds,
             models=self._selection.chosen(),
         )
+        return request, list(priors)

@@ -100,8 +100,9 @@ def _fingerprint(findings: Findings, patient: Dataset, instances: list[Instance]
     """A further film or axial image changes it, even if it was not used. A scout or a reformat does not."""
     identity = BytesIO()
     patient.save_as(identity, implicit_vr=True)
-    usable = {i.uid for i in instances if i.kind is Kind.FILM or (i.kind is Kind.CT and any(axial_frames(i)))}
-    others = sorted(usable - set(findings.source_sop_instance_uids))
+    used = set(findings.source_sop_instance_uids)
+    rest = [instance for instance in instances if instance.uid not in used]
+    others = sorted({i.uid for i in rest if i.kind is Kind.FILM or (i.kind is Kind.CT and any(axial_frames(i)))})
     found = findings.model_dump_json(exclude={"source"}) + " ".join(others)
     return hashlib.sha256(found.encode() + identity.getvalue()).hexdigest()
 

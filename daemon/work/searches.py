@@ -93,11 +93,12 @@ class Searches:
                     held.add(study.uid)
         return held
 
-    def conclude(self, study: KnownStudy) -> Confirmation:
-        """What the archives have said about a study that a worker has taken."""
+    def conclude(self, study: KnownStudy, *, keep: bool = False) -> Confirmation:
+        """What the archives have said about a study that a worker has taken. `keep` it, if it will be asked again."""
         with self._lock:
             search = self._current(study) if self._archives and _comparable(study) else None
-            self._searches.pop(study.uid, None)
+            if not keep:
+                self._searches.pop(study.uid, None)
         if search is None:
             return Confirmation()
         progress = search.progress

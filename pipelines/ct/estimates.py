@@ -12,7 +12,7 @@ from chestnode.pipelines.components import bounds, widened
 from chestnode.pipelines.findings import Estimate
 from chestnode.pipelines.networks.gradcam import channel_weights, normalised
 from chestnode.pipelines.networks.regressors import Regressor, Target
-from chestnode.pipelines.networks.runtime import predict
+from chestnode.pipelines.networks.runtime import predict_coarsely
 
 SHAPE = (64, 128, 128)
 HEAT_SHAPE = (8, 16, 16)
@@ -46,7 +46,7 @@ def as_volumes(hu: Tensor, lung: Tensor, whole: bool) -> Tensor:
 def estimate(network: Regressor, hu: Floats, lung: Mask) -> dict[str, tuple[Estimate, Floats]]:
     """By name, each target's estimate, and its Grad-CAM over the lungs' bounds."""
     own, share = cropped(np.stack([hu, lung]), lung, network.whole).split(1)
-    maps = predict(network, network.seen(as_volumes(own, share, network.whole)))
+    maps = predict_coarsely(network, network.seen(as_volumes(own, share, network.whole)))
 
     def output(index: int, maps: Tensor) -> Tensor:
         return network.estimates(maps.flatten(2).mean(2))[:, index]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from enum import StrEnum
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pydicom import Dataset, Sequence, uid
 from pydicom.errors import BytesLengthException
 from pydicom.multival import MultiValue
 from pydicom.pixels.utils import get_expected_length
+from pydicom.tag import Tag
 from pydicom.valuerep import DA, TM
 
 from chestnode.pipelines.imaging import files
@@ -62,10 +64,18 @@ def is_uid(value: str) -> bool:
     return len(value) <= 64 and re.fullmatch(r"[0-9]+(\.[0-9]+)*", value) is not None
 
 
+_tag = cache(Tag)
+
+
+def _value(header: Dataset, keyword: str) -> Any:
+    """As `header.get`, which takes several times as long over a keyword that is absent."""
+    return header[tag].value if (tag := _tag(keyword)) in header.keys() else None  # noqa: SIM118
+
+
 def values(header: Dataset, keyword: str) -> list[Any]:
     """An attribute's values. One that is absent, empty or unparsable has none."""
     try:
-        value = header.get(keyword)
+        value = _value(header, keyword)
     except (ValueError, BytesLengthException, NotImplementedError):
         return []
     if isinstance(value, MultiValue | list):
@@ -75,7 +85,7 @@ def values(header: Dataset, keyword: str) -> list[Any]:
 
 def items(header: Dataset, keyword: str) -> list[Dataset]:
     """Of a sequence. One that is absent, or stored as something else, has none."""
-    sequence = header.get(keyword)
+    sequence = _value(header, keyword)
     return list(sequence) if isinstance(sequence, Sequence) else []
 
 
@@ -150,11 +160,11 @@ class Instance:
                 file.seek(0)
                 return cls(path, files.parse(file, files.IDENTITY), Refusal(refusal.reason, refusal.text))
 
-    @property
+    @cached_property
     def uid(self) -> str:
         return text(self.header, "SOPInstanceUID")
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         return kind_of(self.header)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,12 @@ _OTHER_UNITS = ("Z_EFF", "ED", "EDW", "MGML", "PCT")
 _EXPIRATION = re.compile(r"(?<![A-Z])EXS?P(IR|(?![A-Z]))")
 
 
+@lru_cache
+def _normal(*cosines: float) -> NDArray[np.float64]:
+    normal = np.cross(cosines[:3], cosines[3:])
+    return np.asarray(normal * np.sign(normal[2]))
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     instance: Instance
@@ -54,8 +60,7 @@ class Frame:
     @cached_property
     def normal(self) -> NDArray[np.float64]:
         """Towards the head."""
-        normal = np.cross(*self.cosines)
-        return np.asarray(normal * np.sign(normal[2]))
+        return _normal(*self.cosines.flat)
 
     @cached_property
     def position_mm(self) -> float:

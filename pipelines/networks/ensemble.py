@@ -1,6 +1,5 @@
 """Four ImageNet networks whose scores are combined linearly."""
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,6 +14,8 @@ CELLS = 8
 
 def timm_trunk(name: str) -> nn.Module:
     """Without pooling and classifier, and without weights."""
+    import timm  # It takes a second, and most nodes never need it.
+
     return timm.create_model(name, num_classes=0, global_pool="")
 
 

@@ -60,6 +60,18 @@ def accelerated(network: nn.Module, device: str) -> nn.Module:
     return network
 
 
+def coarse_precision(device: str) -> torch.autocast:
+    """bfloat16 where the processor has it: twice as fast there, and far slower elsewhere."""
+    native = torch.cuda.is_bf16_supported(False) if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device, torch.bfloat16, enabled=native)
+
+
+def predict_coarsely(network: nn.Module, images: Tensor) -> Tensor:
+    """For feature maps that are only averaged, which takes the rounding out. No outline may depend on it."""
+    with coarse_precision("cpu"):
+        return predict(network, images).float()
+
+
 @torch.no_grad()
 def predict(network: nn.Module, images: Tensor) -> Tensor:
     """Of slices or volumes. What goes in and comes out is on the CPU."""

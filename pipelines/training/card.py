@@ -12,6 +12,7 @@ from chestnode.pipelines.training.figures import Figure
 from chestnode.pipelines.training.options import RELEASED, SCRATCH, Note
 from chestnode.pipelines.training.recipe import Recipe
 from chestnode.pipelines.training.train import partition
+from chestnode.weights.registry import Registry
 
 HEADINGS = ("Figure", "Value", "Interval", "Baseline", "Images", "Patients")
 
@@ -37,7 +38,10 @@ def verdict(recipe: Recipe[Any, Any], tables: Sequence[Measured]) -> str:
     said = f"Version `{entry.version}`. On held-out patients it "
     if not entry.beats_baseline:
         how = f" That takes {FEWEST_PATIENTS} patients or more, and a gain whose interval excludes 0." * recipe.at_site
-        return f"{said}does not{clearly} beat its baseline, so the node refuses it.{how}"
+        fate = "so it cannot be put to use"
+        if (shipped := Registry().entries().get(recipe.name)) and shipped.sha256 == entry.sha256:
+            fate = "but these are the released weights, which a node goes on using until you turn its results off"
+        return f"{said}does not{clearly} beat its baseline, {fate}.{how}"
     outputs = {figure.proves for table in tables for figure in table.figures if figure.proves}
     parts = {"Reported": entry.proven_targets, "Withheld": sorted(outputs - set(entry.proven_targets))}
     listed = "".join(f" {fate}: {', '.join(names)}." for fate, names in parts.items() if names)
@@ -64,7 +68,6 @@ def intervals() -> str:
 
 def write_card(recipe: Recipe[Any, Any], tables: Sequence[Measured]) -> str:
     about, name = recipe.description, recipe.name
-    counts = zip(partition(recipe, None), ("for training", "for validation", "for the test"), strict=True)
     inherited = recipe.at_site and about.data
     paragraphs = [
         f"# {name}",
@@ -79,10 +82,7 @@ def write_card(recipe: Recipe[Any, Any], tables: Sequence[Measured]) -> str:
         "## Known limits" + " of the released model" * bool(inherited),
         "\n".join(textwrap.fill(limit, 120, initial_indent="- ", subsequent_indent="  ") for limit in about.limits),
         "## Data",
-        "; ".join(f"{len(cases)} images of {len({c.patient for c in cases})} patients {use}" for cases, use in counts)
-        + "."
-        + f" They are the site's own, and `{AUDIT_FILE}` describes them." * recipe.at_site
-        + " The released model learnt from:" * bool(inherited),
+        _counts(recipe) + " The released model learnt from:" * bool(inherited),
         about.data.strip(),
         "## Training it again",
         "\n".join(["```sh", *_commands(recipe, any("cross-validation" in table.title for table in tables)), "```"]),
@@ -92,6 +92,14 @@ def write_card(recipe: Recipe[Any, Any], tables: Sequence[Measured]) -> str:
     )
     recipe.registry.card(name).write_text(card := "\n\n".join(wrapped) + "\n", encoding="utf-8")
     return card
+
+
+def _counts(recipe: Recipe[Any, Any]) -> str:
+    if recipe.at_site:
+        learnt = len(Note.of(recipe.registry, recipe.name).patients)
+        return f"It was fitted to {learnt} of the site's patients. `{AUDIT_FILE}` describes the site's data."
+    parts = zip(partition(recipe, None), ("for training", "for validation", "for the test"), strict=True)
+    return "; ".join(f"{len(own)} images of {len({c.patient for c in own})} patients {use}" for own, use in parts) + "."
 
 
 def _commands(recipe: Recipe[Any, Any], folds: bool) -> list[str]:
@@ -104,8 +112,8 @@ def _commands(recipe: Recipe[Any, Any], folds: bool) -> list[str]:
         train += f" --steps {options.steps} --seed {options.seed} --start {options.start}"
         train += f" --variant {options.variant}" * bool(options.variant) + " --end-to-end" * options.end_to_end
         train += f" --search {options.trials}" * bool(options.trials)
-    folded = [f"{train} --folds"] * (folds and not recipe.needs_folds)
-    return [train, *folded, f"chestnode evaluate {recipe.name}{' --data DATA' * (not recipe.at_site)} --models MODELS"]
+    train += " --folds" * (folds and not recipe.needs_folds)
+    return [train, f"chestnode evaluate {recipe.name}{' --data DATA' * (not recipe.at_site)} --models MODELS"]
 
 
 def _table(table: Sequence[Figure]) -> str:

@@ -31,6 +31,8 @@ class Case:
     kernel: str
     row: str
     """In the site's table."""
+    pixels: str
+    """A digest of a site's image."""
 
     def forget(self) -> None:
         """Drop the images that were read. A site's scans do not all fit in memory."""
@@ -48,5 +50,5 @@ def common_fields(folder: Path, row: Mapping[str, str]) -> dict[str, Any]:
         "age_years": optional_number(row, "age"),
         "sex": row.get("sex", "").upper(),
         "view": row.get("view", "").upper().removesuffix("-SUPINE"),
-        **{name: row.get(name, "") for name in ("scanner", "kernel", "row")},
+        **{name: row.get(name, "") for name in ("scanner", "kernel", "row", "pixels")},
     }

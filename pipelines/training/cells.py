@@ -21,7 +21,7 @@ _NUMBER = re.compile(
 )
 _YES = ("1", "1.0", "1,0", "y", "yes", "true", "t", "pos", "positive", "+", "ja", "wahr", "oui", "vrai")
 _NO = ("0", "0.0", "0,0", "n", "no", "false", "f", "neg", "negative", "nein", "falsch", "non", "faux")
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d|\d{4})(\b.*)?")
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/. ]) *(\d\d?)\2 *(\d\d|\d{4})([T, ].*)?")
 
 
 class Value(NamedTuple):
@@ -95,6 +95,11 @@ def unpadded(name: str) -> str:
     return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", name).casefold()
 
 
+def may_mean(written: str, name: str) -> bool:
+    """A spreadsheet drops zeros, and never adds any."""
+    return written == name if written.startswith("0") else unpadded(written) == unpadded(name)
+
+
 class Dates:
     """Whether the day or the month comes first is decided once for a whole table, and never guessed."""
 
@@ -104,6 +109,9 @@ class Dates:
         parts = [(row, found) for row, cell in cells if (found := _DAY_AND_MONTH.fullmatch(cell))]
         day_first = [row for row, found in parts if int(found[1]) > 12 or found[2] == "."]
         month_first = [row for row, found in parts if int(found[3]) > 12]
+        for row, found in parts if not order else ():
+            if found[2] == "-" and len(found[4]) == 2:
+                raise TableError(f"{path}, row {row.number}: {found[0]!r} may have the year first. Write it out.")
         if day_first and month_first and not order:
             both = f"row {day_first[0].number} has the day first, and row {month_first[0].number} the month"
             raise TableError(f"{path}: {both}. Write the dates alike.")
@@ -127,6 +135,8 @@ class Dates:
         if found := _DAY_AND_MONTH.fullmatch(cell):
             day, month = map(int, (found[1], found[3])[:: 1 if self._day_first else -1])
             return date(int(found[4]) + 2000 * (len(found[4]) == 2), month, day)
+        if not re.match(r"\d{4}|.*[A-Za-z]{3}", cell):  # The parser would guess which number is the month.
+            raise ValueError
         # The parser fills in whatever is not written, which two different fillings show.
         first, second = (parser.parse(cell, default=datetime(n, n, n), ignoretz=True).date() for n in (1, 3))
         if first != second:

@@ -94,13 +94,18 @@ def evaluate(recipe: Recipe[Any, Any], track: Tracker) -> list[Measured]:
     registry, name = recipe.registry, recipe.name
     whom = "patients that they have not seen" if recipe.at_site else "the test split"
     tables = [held_out(recipe, [None], track, f"The stored weights, on {whom}")]
-    folds, options = list(map(registry.fold, range(FOLDS))), Note.of(registry, name).options
-    if all(name in fold.entries() and Note.of(fold, name).options == options for fold in folds):
+    folds, made = list(map(registry.fold, range(FOLDS))), Note.of(registry, name).made
+    if all(name in fold.entries() and Note.of(fold, name).made == made for fold in folds):
         tables.append(held_out(recipe, range(FOLDS), track, f"The recipe, in {FOLDS}-fold cross-validation by patient"))
     if not any(table.outcomes for table in tables):
         raise ModelError(f"No held-out study has the labels to measure {name}. It needs {recipe.needs}.")
     proven, targets = judge([table.figures for table in tables], surely=recipe.at_site)
-    rests_on = {stage: recipe.source_of(stage).entry(stage).version for stage in recipe.reads}
+    stages = {stage: recipe.source_of(stage).entry(stage) for stage in sorted({*recipe.reads, *recipe.stages_used})}
+    rests_on = {
+        stage: entry.version
+        for stage, entry in stages.items()
+        if stage in recipe.reads or (recipe.at_site and entry.sha256 != Registry().entry(stage).sha256)
+    }
     registry.judge(name, beats_baseline=proven, proven_targets=targets, rests_on=rests_on)
     shipped = Registry().entries().get(name)
     if recipe.at_site and shipped and shipped.sha256 != registry.entry(name).sha256:

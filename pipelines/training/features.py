@@ -53,7 +53,7 @@ class Features(Generic[C]):
 
     @torch.no_grad()
     def _cached(self, case: C) -> Tensor:
-        path = self._folder / f"{case.id}.safetensors"
+        path = self._folder / f"{case.id}{case.pixels[:12]}.safetensors"
         if not path.exists():
             with torch.random.fork_rng():
                 torch.manual_seed(zlib.crc32(case.id.encode()) + self._run.options.seed)

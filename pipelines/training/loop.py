@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chestnode.pipelines.networks.runtime import channels_last
+from chestnode.pipelines.networks.runtime import channels_last, coarse_precision
 from chestnode.pipelines.training.options import RELEASED, Options
 
 CHECKPOINT_STEPS = 50
@@ -61,9 +61,7 @@ def freeze(backbone: nn.Module, up_to: str) -> None:
 
 
 def fast_precision() -> torch.autocast:
-    """bfloat16 where the processor has it: twice as fast there, and far slower elsewhere."""
-    native = torch.cuda.is_bf16_supported(False) if DEVICE.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=native)
+    return coarse_precision(DEVICE.type)
 
 
 def _learning(network: nn.Module) -> None:

@@ -30,13 +30,19 @@ class Note(BaseModel, frozen=True):
 
     version: str = ""
     recipe: str = ""
-    """A digest of the options and the data."""
+    """A digest of the options, the data and the earlier stages."""
+    data: str = ""
     options: Options | None = None
     patients: frozenset[str] = frozenset()
     """Those that it learnt from or was calibrated on, and so is never measured on."""
     remarks: tuple[str, ...] = ()
     threshold: str = ""
     """How a site has set it."""
+
+    @property
+    def made(self) -> tuple[Options | None, str]:
+        """Equal for a model and its own folds."""
+        return self.options, self.data
 
     @classmethod
     def of(cls, registry: Registry, name: str) -> Self:

@@ -65,6 +65,7 @@ class Recipe(ABC, Generic[C, Outcome]):
         self.registry = registry
         self.at_site = is_site(data)
         self.fold: int | None = None
+        self.stages_used: set[str] = set()
         self._in_fold: dict[int, Self] = {}
         self.earlier_stage = cache(self._earlier_stage)
 
@@ -117,7 +118,10 @@ class Recipe(ABC, Generic[C, Outcome]):
 
     def source_of(self, name: str) -> Registry:
         """Of a model that feeds this one: the folder in which it was trained beside it, or else the released one."""
-        if name in (own := self.registry.fold(self.fold)).entries():
+        own, entry = self.registry.fold(self.fold), self.registry.entries().get(name)
+        if self.at_site and not (entry and (entry.beats_baseline or name in self.reads)):
+            return Registry()  # The node would not run any other.
+        if name in own.entries():
             return own
         # No released model has seen a site's patients.
         has_seen = bool(Note.of(self.registry, name).options) if self.at_site else self._follows(name)
@@ -130,6 +134,7 @@ class Recipe(ABC, Generic[C, Outcome]):
         return bool(cls.follows and (cls.follows.name == name or cls.follows._follows(name)))
 
     def _earlier_stage(self, name: str) -> nn.Module:
+        self.stages_used.add(name)
         return restore(name, self.source_of(name).read(name))
 
 

@@ -66,8 +66,8 @@ def _parsed(path: Path, names: list[str], titles: list[str], lines: _Lines, pars
         if cells == titles:
             continue
         try:
-            if len(cells) < width or any(cells[len(titles) :]):
-                raise ValueError(f"{len(cells)} cells under {width} column names")
+            if len(cells) < width or any(cells[width:]):
+                raise ValueError(f"its cells do not fit the {width} column names")
             row = Row((name, cell) for name, cell in zip(names, cells, strict=False) if name)
             row.number, row.titles = number, shared
             parsed.append(parse(row))

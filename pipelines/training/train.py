@@ -51,10 +51,13 @@ def partition(recipe: Recipe[C, Any], fold: int | None) -> tuple[list[C], list[C
     return [case for case in train if case.trainable], [case for case in val if case.trainable], test
 
 
+def _data_digest(data: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(data.glob("*/*.csv")))).hexdigest()[:12]
+
+
 def _digest(recipe: Recipe[Any, Any], options: Options) -> str:
-    tables = b"".join(path.read_bytes() for path in sorted(recipe.data.glob("*/*.csv")))
     stages = [recipe.source_of(name).entry(name).version for name in recipe.reads]
-    return hashlib.sha256(f"{options} {stages}".encode() + tables).hexdigest()[:12]
+    return hashlib.sha256(f"{options} {stages} {_data_digest(recipe.data)}".encode()).hexdigest()[:12]
 
 
 def is_trained(recipe: Recipe[Any, Any], fold: int | None, options: Options) -> bool:
@@ -80,7 +83,7 @@ def train(
     run = Run(options, registry.folder / f"{recipe.name}-{digest}.checkpoint", on_step, track)
     weights = serialise(stages.fit(train_cases, val_cases, run))
     patients = frozenset(case.patient for case in (*train_cases, *val_cases))
-    Note(recipe=digest, options=options, patients=patients, remarks=tuple(run.remarks)).keep(
-        registry, recipe.name, weights
-    )
+    Note(
+        recipe=digest, data=_data_digest(recipe.data), options=options, patients=patients, remarks=tuple(run.remarks)
+    ).keep(registry, recipe.name, weights)
     return registry.folder

@@ -1,7 +1,8 @@
 """Pleural fluid behind the lungs of a CT."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -63,7 +64,7 @@ class CtEffusion(Recipe[Scan, Fluid]):
     name = "ct-effusion"
     steps = 2000
     follows = CtLungs
-    needs = "CTs with a mask under `lesions`, some of them with effusion"
+    needs = "CTs with a mask under `lesions` that tells the classes apart, some of them with effusion"
     description = Description(
         purpose="Marks pleural effusion behind the lungs.",
         method="A small MONAI 2D U-Net that sees the same five slices as ct-lungs in a soft-tissue window, and the "
@@ -86,8 +87,13 @@ class CtEffusion(Recipe[Scan, Fluid]):
 
     def cases(self) -> list[Scan]:
         if self.at_site:
-            return [scan for scan in read_scans(self.data) if scan.lesions_by == "people"]
+            return self._classed
         return [scan for scan in CtLungs(self.data, self.registry).cases() if scan.lungs_by]
+
+    @cached_property
+    def _classed(self) -> list[Scan]:
+        """A mask without classes says nothing of effusion."""
+        return [s for s in read_scans(self.data) if s.lesions_by == "people" and replace(s).classes.any()]
 
     def stratum(self, case: Scan) -> str:
         return case.source

@@ -90,7 +90,8 @@ class CxrEnsemble(Detecting[Opinions]):
         for backbone, member in zip(network.backbones, MEMBERS, strict=True):
             load_backbone(backbone, member)
         trunk = nn.ModuleList([network.colours, network.backbones])
-        features = Features(network, trunk, self._images, COPIES, run, self.registry.folder / "features")
+        outlines = self.source_of("cxr-lungs").entry("cxr-lungs").version
+        features = Features(network, trunk, self._images, COPIES, run, self.registry.folder / "features" / outlines)
         features.prepare([*train, *val])
         # Each view is drawn with both labels alike, so that it predicts nothing.
         groups = [

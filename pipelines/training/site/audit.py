@@ -48,7 +48,7 @@ class Audit:
         used = f"{len(entries)} of {len(table.rows)} rows are used: {kinds[Kind.FILM]} films and {kinds[Kind.CT]} CTs"
         patients = {split: len({entry.patient for entry in entries if entry.row.split == split}) for split in SPLITS}
         lines = [f"{used}. Patients: {', '.join(f'{count} {split}' for split, count in patients.items())}."]
-        lines += ["No patient is in two splits, and no image is there twice."] * bool(entries)
+        lines += ["No Patient ID is in two splits, and no image is there twice."] * bool(entries)
         lines += [f"Columns that are not read: {', '.join(map(repr, table.unknown_columns))}."] * bool(
             table.unknown_columns
         )
@@ -80,8 +80,9 @@ def _about(column: str, entries: Sequence[Entry]) -> Iterator[str]:
         spread = f"Median {np.median(values):g}{unit}, from {values.min():g} to {values.max():g}."
         yield f"{counts}{f', {limits} given as a limit' * bool(limits)}. {spread}"
     for fact in ("scanner", "view", "kernel"):
-        if len(known) >= FEWEST and np.ptp(values) and len({entry.study.cells.get(fact) for entry, _ in known}) > 1:
-            yield _predicted(fact, known, column in FLAGS)
+        own = [(entry, value) for entry, value in known if fact in entry.study.cells]
+        if len(own) >= FEWEST and len({v for _, v in own}) > 1 and len({e.study.cells[fact] for e, _ in own}) > 1:
+            yield _predicted(fact, own, column in FLAGS)
 
 
 def _predicted(fact: str, known: Sequence[tuple[Entry, float]], is_flag: bool) -> str:

@@ -30,7 +30,7 @@ SHARES = (0.65, 0.8)
 LAB_DAYS = 2
 """Markers that were taken longer before or after the study are left out."""
 
-_COMMON = ("id", "row", "patient", "split", "source", "finding", "age", "sex", "scanner")
+_COMMON = ("id", "row", "patient", "split", "source", "finding", "age", "sex", "scanner", "pixels")
 _FILM = ("file", "view", "aspect", "refused", "has_mask", "detail", "label_basis", "covid", "visit", "day")
 _TABLES = {
     "cxr/index.csv": (Kind.FILM, (*_COMMON, *_FILM, "extent", "brixia", *BRIXIA_COLUMNS, "opacity_boxes", "licence")),
@@ -104,7 +104,10 @@ def _entry(row: Labelled, study: Study, audit: Audit) -> Entry:
     if row.day and study.taken and row.markers and abs((row.day - study.taken.date()).days) > LAB_DAYS:
         audit.note(f"Markers left out, as over {LAB_DAYS} days from the study", row.row)
         row = replace(row, markers={})
-    if refusal := study.cells.get("refused"):
+    refusal = study.cells.get("refused")
+    if (refusal or row.image in IMAGES) and study.cells.get("films", "1") != "1":
+        raise LeftOut("It has several films, and it is not clear which one is meant")
+    if refusal:
         audit.note(f"Used for the gate alone: {refusal.rstrip('.')}", row.row)
     if 0 < len(row.scores.keys() & BRIXIA_COLUMNS) < len(BRIXIA_COLUMNS):
         audit.note("Brixia score left out, as it lacks a zone", row.row)
@@ -140,6 +143,7 @@ def _cells(entry: Entry, series: Sequence[Entry]) -> dict[str, object]:
         **row.markers,
         **dict(zip(BRIXIA_COLUMNS, zones, strict=False)),
         "id": study.id,
+        "pixels": study.pixels,
         "row": row.row,
         "patient": entry.patient,
         "split": row.split,

@@ -80,6 +80,8 @@ class Table:
 
 def _column(title: str) -> str:
     name = plain(_UNIT_AT_END.sub("", title).replace("\N{SUBSCRIPT TWO}", "2").replace("\N{SUBSCRIPT THREE}", "3"))
+    if (marker := _COLUMNS.get(re.sub("_|units?$", "", name), "")) in MARKERS and name.endswith(("unit", "units")):
+        return f"{marker}_unit"
     return _COLUMNS.get(name.replace("_", ""), name)
 
 
@@ -87,11 +89,12 @@ def read_labels(path: Path, order: DateOrder | None = None) -> Table:
     read = read_table(path, lambda row: (row, _labelled(row, path.parent)), ("accession", "study_uid"), _column)
     if not read:
         raise TableError(f"{path} has no rows under its column names.")
+    _check_crp(path, read)
     dates, titles = Dates(path, [row for row, _ in read], ["date"], order), read[0][0].titles
     return Table(
         [replace(labelled, day=dates.of(row, "date")) for row, labelled in read],
         [name for name in titles if name in _TITLES],
-        [title for name, title in titles.items() if name not in _TITLES],
+        [title for name, title in titles.items() if name.removesuffix("_unit") not in _TITLES],
     )
 
 
@@ -130,13 +133,29 @@ def _labelled(row: Row, folder: Path) -> Labelled:
     )
 
 
+def _titled_unit(title: str) -> str:
+    titled = re.search(r"[(\[](.*)[)\]]", title) or _UNIT_AT_END.search(title)
+    return titled[1] if titled else ""
+
+
+def _check_crp(path: Path, read: list[tuple[Row, Labelled]]) -> None:
+    """Laboratories give it in mg/L or in mg/dL. Among patients with a CT, some always pass 50 mg/L."""
+    bare = [
+        labelled.markers["crp"].number
+        for row, labelled in read
+        if "crp" in labelled.markers
+        and not (row.get("crp_unit") or _titled_unit(row.titles["crp"]) or row["crp"][-1].isalpha())
+    ]
+    if len(bare) >= 10 and max(bare) < 50:
+        raise TableError(f"{path}: CRP has no unit, and looks like mg/dL. Call it 'CRP (mg/dL)' or 'CRP (mg/L)'.")
+
+
 def _marker(row: Row, name: str) -> Value | None:
     """In our unit, from the one in the cell or else in the column's title."""
     if not (found := cells.quantity(row, name)):
         return None
     (value, unit), title, factors = found, row.titles.get(name) or row.titles["pressure"], _UNITS[MARKERS[name].unit]
-    titled = re.search(r"[(\[](.*)[)\]]", title) or _UNIT_AT_END.search(title)
-    unit = (unit or (titled[1] if titled else "")).lower().replace(" ", "").replace("_", "/")
+    unit = (unit or row.get(f"{name}_unit") or _titled_unit(title)).lower().replace(" ", "").replace("_", "/")
     if unit and unit not in factors:
         raise ValueError(f"{name} is in {unit!r}, and must be in {' or '.join(factors)}")
     # A spreadsheet keeps a cell that shows 95% as 0.95.

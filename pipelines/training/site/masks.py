@@ -30,9 +30,13 @@ _LESIONS = {
     "effusion": EFFUSION,
     "lesion|opacit|infect|infiltrat|pneumonia|covid": UNSPECIFIED,
 }
+_NEGATIONS = r"\b(non|not?\b|without|except|un(infected|affected|involved)|healthy|normal\b)"
+_OTHER_ORGANS = r"liver|hepat|bone|\brib|spine|pericard|heart|kidney|renal|breast|node|nodul|tumou?r|vessel|airway"
 _RAS_TO_LPS = np.diag([-1, -1, 1, 1])
-LEAST_OVERLAP = 0.5
+LEAST_DICE = 0.7
 """With the lungs that the released model finds. Under it, a mask is of another image, or lies elsewhere."""
+LEAST_OVERLAP = 0.5
+"""Of a lobe with its lung, and of the lesions with both."""
 
 
 def _label(segment: Dataset, layer: str) -> int:
@@ -40,10 +44,15 @@ def _label(segment: Dataset, layer: str) -> int:
     kind = first_item(segment, "SegmentedPropertyTypeCodeSequence")
     side = first_item(kind, "SegmentedPropertyTypeModifierCodeSequence")
     words = f"{text(segment, 'SegmentLabel')} {text(kind, 'CodeMeaning')} {text(side, 'CodeMeaning')}".lower()
-    words = words.replace("_", " ")
+    words = re.sub(r"\(.*?\)", "", words).replace("_", " ")
+    if re.search(_OTHER_ORGANS, words):
+        return 0
     lesion = next((label for pattern, label in _LESIONS.items() if re.search(pattern, words)), 0)
-    if lesion or layer == "lesions":
-        return lesion * (layer == "lesions")
+    lesion *= not re.search(_NEGATIONS, words)
+    if layer == "lesions":
+        return lesion
+    if lesion:  # Where segments may not overlap, the lung's own holds only what is healthy.
+        return int(layer == "lungs" and lesion != EFFUSION)
     for name, label in STORED_LOBES.items():
         own_side, level = name.split("_")
         if (own_side in words and level in words) or re.search(rf"\b{own_side[0]}{level[0]}l\b", words):
@@ -104,8 +113,9 @@ def _on_grid(labels: NDArray[Any], matrix: NDArray[Any], layout: Layout) -> Labe
 
 def _sided(mask: Mask, found: Labels) -> Labels:
     """Tools number the lungs either way, or not at all. Each pixel goes to the nearer of those that were found."""
-    if dice(mask, found > 0) < LEAST_OVERLAP:
-        raise LeftOut("Its mask does not lie on the lungs of the analysed image")
+    overlap = dice(mask, found > 0)
+    if overlap < LEAST_DICE or any(dice(np.flip(mask, axis), found > 0) > overlap for axis in range(mask.ndim)):
+        raise LeftOut("Its mask does not lie on the lungs of the analysed image, or is flipped")
     right, left = (ndimage.distance_transform_edt(found != side) for side in SIDES.values())
     return np.asarray(np.where(right < left, RIGHT, LEFT) * mask, np.uint8)
 
@@ -131,15 +141,22 @@ def scan_masks(paths: dict[str, Path], record: ScanRecord) -> dict[str, Labels]:
         masks[layer] = _on_grid(labels, matrix, record.about.layout)
         if layer == "lesions":
             masks[layer] = _lesions(masks[layer], labels, found, path.name.lower().endswith((".nii", ".nii.gz")))
+    if anatomy := [masks[layer] > 0 for layer in ("lungs", "lobes") if layer in masks]:
+        lesions = masks.get("lesions", np.zeros_like(found))
+        masks["lungs"] = _sided(anatomy[0] | ((lesions > 0) & (lesions != EFFUSION)), found)
     if "lobes" in masks:
-        sides = _sided(masks["lobes"] > 0, found)
-        for name, label in STORED_LOBES.items():
-            own = sides[masks["lobes"] == label]
-            if not len(own) or np.mean(own == SIDES[name.partition("_")[0]]) < LEAST_OVERLAP:
-                raise LeftOut("Its lobes mask lacks a lobe, or numbers them otherwise")
-    if lungs := masks.keys() & {"lungs", "lobes"}:
-        masks["lungs"] = _sided(masks[max(lungs)] > 0, found)
+        masks["lobes"] = _whole(masks["lobes"], masks["lungs"])
     return masks
+
+
+def _whole(lobes: Labels, lungs: Labels) -> Labels:
+    """With what of the lungs they leave out, such as lesions, given to the nearest lobe."""
+    for name, label in STORED_LOBES.items():
+        own = lungs[lobes == label]
+        if not len(own) or np.mean(own == SIDES[name.partition("_")[0]]) < LEAST_OVERLAP:
+            raise LeftOut("Its lobes mask lacks a lobe, or numbers them otherwise")
+    nearest = ndimage.distance_transform_edt(lobes == 0, return_distances=False, return_indices=True)
+    return np.asarray(lobes[*nearest] * (lungs > 0))
 
 
 def _is_binary(labels: NDArray[Any]) -> bool:

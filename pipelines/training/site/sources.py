@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from chestnode.pipelines.imaging.folders import files_under, find_studies
-from chestnode.pipelines.training.cells import unpadded
+from chestnode.pipelines.training.cells import may_mean, unpadded
 from chestnode.pipelines.training.loop import Tracker
 
 
@@ -26,9 +26,8 @@ def study_of(accession: str, source: Source) -> str:
     """Spreadsheets drop leading zeros, so a number without any may stand for one with some."""
     if not accession:
         raise LeftOut("It names no study")
-    found = {uid: own for uid, own in source.accessions(accession).items() if unpadded(own) == unpadded(accession)}
-    exact = [uid for uid, own in found.items() if own == accession and accession[0] not in "123456789"]
-    if len(uids := exact or list(found)) != 1:
+    found = {uid: own for uid, own in source.accessions(accession).items() if may_mean(accession, own)}
+    if len(uids := list(found)) != 1:
         raise LeftOut("Several studies fit its accession number; give study_uid" if uids else "No such study")
     return uids[0]
 

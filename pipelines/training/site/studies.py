@@ -90,6 +90,7 @@ def _film(films: Sequence[Instance], masks: dict[str, Path], models: Models, fol
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(folder / file)
     cells = {"file": f"images/{name}.png", "view": view_of(header) or "", "aspect": f"{aspect:.4f}"}
+    cells["films"] = f"{len(films)}"
     return _study(name, Kind.FILM, header, canvas, **cells, has_mask=f"{lungs is not None:d}", refused=refused)
 
 
