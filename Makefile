@@ -21,7 +21,7 @@ lint: .venv/installed
 	PYTHONPATH=$(TYPECHECK) $(BIN)/lint-imports --no-cache
 
 benchmark: .venv/installed peers
-	$(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks
 
 faults: .venv/installed peers
 	$(BIN)/python -m benchmarks.faults

@@ -1,17 +1,17 @@
-"""Times the pages, the metrics and the commands of a node whose ledger is large. Prints a Markdown table."""
+"""Times the pages, the metrics and the commands of a node whose ledger is large."""
 
 import json
-import tempfile
 import time
 from datetime import datetime, timedelta
-from pathlib import Path
+from functools import partial
 
 import psutil
 
+from benchmarks.timing import row, seconds, table, timed
 from chestnode.daemon.store import schema
 from tests.programs import Node, http
 
-SIZES = 20_000, 200_000
+SIZES = 1000, 10_000, 100_000
 A_WEEK = 2000
 """Studies, of patients who have four each."""
 
@@ -42,31 +42,28 @@ def fill(ledger, count):
     ledger.path.parent.mkdir()
     ledger.migrate()
     with ledger.transaction() as connection:
-        for table, rows in ((schema.studies, studies), (schema.history, history), (schema.outbox, outbox)):
-            connection.execute(table.insert(), rows)
+        for into, rows in ((schema.studies, studies), (schema.history, history), (schema.outbox, outbox)):
+            connection.execute(into.insert(), rows)
 
 
 def timings(folder, count):
+    folder.mkdir(parents=True)
     node = Node(folder)
     node.config.write_text(node.config.read_text().replace("[web]", "[web]\nlogin = false"))
     fill(node.ledger, count)
     with node:
         node.wait_until_ready()
-        process = psutil.Process(node.process.pid)
-        yield "The idle node, share of a core", f"{process.cpu_percent(5):.0f}%"
-        actions = {f"`{path}`": (http, node.web_port, path) for path in ("/metrics", "/", "/ward", "/studies")}
-        actions |= {"`show`": (node.command, "show", "A77"), "`purge`": (node.command, "purge", "P7", "--yes")}
-        for name, (action, *arguments) in actions.items():
-            started = time.perf_counter()
-            action(*arguments)
-            yield name, f"{time.perf_counter() - started:.2f} s"
+        yield "The idle node, share of a core", f"{psutil.Process(node.process.pid).cpu_percent(3):.0f}%"
+        pages = "/", "/ward", "/studies", "/studies?state=failed", "/studies/77", "/studies/77/patient", "/metrics"
+        commands = "--help", "studies", "studies --json", "studies --state failed", "show A77"
+        actions = {f"`{path}`": partial(http, node.web_port, path) for path in pages}
+        actions |= {f"`{words}`": partial(node.command, *words.split()) for words in commands}
+        for name, action in actions.items():
+            yield name, seconds(*(timed(action) for _ in range(3)))
 
 
-if __name__ == "__main__":
-    columns = []
-    for size in SIZES:
-        with tempfile.TemporaryDirectory() as scratch:
-            columns.append(dict(timings(Path(scratch), size)))
-    print("| Work |", *(f"{size:,} studies |" for size in SIZES), "\n|---|---|---|")
+def ledger(folder):
+    table("With a large ledger", "Page or command", *(f"{size:,} studies" for size in SIZES))
+    columns = [dict(timings(folder / f"{size}", size)) for size in SIZES]
     for name in columns[0]:
-        print(f"| {name} |", *(f"{column[name]} |" for column in columns))
+        row(name, *(column[name] for column in columns))

@@ -1,13 +1,17 @@
 """Real CTs with simulated values: does ct-markers find what was planted, and withhold the noise? Prints the cards.
 
-python -m benchmarks.markers FOLDER [VARIANT...]
+python -m benchmarks.markers FOLDER COPIES [VARIANT...]
+
+COPIES of each volume get ground glass painted in, which gives the networks more to learn from.
 """
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from chestnode.pipelines.training.scans import read_scans
 from tests import needs, samples, sites
@@ -29,9 +33,18 @@ def outlined_volumes():
     return [s for s in read_scans(needs.data()) if not s.is_slice and s.lungs_by and (s.lesions_by or s.is_clear)]
 
 
-def make_site(folder):
-    random, rows = np.random.default_rng(0), []
-    for number, scan in enumerate(outlined_volumes(), 1):
+def painted(scan, random):
+    """The same patient, with up to half of the lungs hazy too."""
+    copy, lung = replace(scan), scan.lungs > 0
+    field = ndimage.gaussian_filter(random.standard_normal(lung.shape, np.float32), 6)
+    hazy = lung & (field > np.quantile(field[lung], random.uniform(0.5, 1)))
+    vars(copy).update(hu=np.where(hazy, np.maximum(scan.hu, 0.4 * scan.hu), scan.hu), lesions=scan.lesions | hazy)
+    return copy
+
+
+def make_site(folder, copies):
+    random, rows, scans = np.random.default_rng(0), [], outlined_volumes()
+    for number, scan in enumerate([*scans, *(painted(scan, random) for scan in scans * copies)], 1):
         series = sites.scan_study(scan, f"{number:06}", ConvolutionKernel=("SOFT", "SHARP")[number % 2])
         samples.save(folder / "images" / f"{number}", *series)
         rows.append({"Accession number": number, **simulated(scan.involved_percent, random)})
@@ -45,9 +58,9 @@ def chestnode(*arguments):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     if not (folder / "labs.csv").exists():
-        make_site(folder)
+        make_site(folder, int(sys.argv[2]))
     chestnode("dataset", "--table", folder / "labs.csv", "--images", folder / "images", "--out", folder)
-    for variant in sys.argv[2:] or ["lungs-3d"]:
+    for variant in sys.argv[3:] or ["lungs-3d"]:
         # From scratch, because the released ct-regression has learnt from these volumes.
         options = "--variant", variant, "--start", "scratch", "--data", folder / "data"
         chestnode("train", "ct-markers", *options, "--out", folder / variant)

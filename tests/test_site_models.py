@@ -109,8 +109,9 @@ def test_a_new_severity_model_is_refused_without_a_comparison_that_was_proven_on
     assert "cxr-severity is " + Registry().entry("cxr-severity").version in command("models", "back", *config)
 
 
-def test_a_planted_marker_reaches_the_report_and_noise_is_withheld(tmp_path, analysed):
-    """On the collection's volumes as they lie. benchmarks/markers.py takes them through DICOM, and the 3D network."""
+def test_a_planted_marker_reaches_the_report_and_noise_is_withheld(tmp_path, analysed, monkeypatch):
+    """From the released convolutions, which know these volumes. benchmarks/markers.py is the test without that help."""
+    monkeypatch.setattr("chestnode.pipelines.training.recipes.ct_markers.COPIES", 0)
     data, random, rows = tmp_path / "site", np.random.default_rng(0), []
     for number, scan in enumerate(outlined_volumes()):
         values = simulated(scan.involved_percent, random)
@@ -129,7 +130,7 @@ def test_a_planted_marker_reaches_the_report_and_noise_is_withheld(tmp_path, ana
     (data / "ct/slices.csv").write_text("id,file\n")
     (data / "audit.txt").touch()
     work, config = tmp_path / "work", Node(tmp_path).config
-    command("train", MARKERS, "--data", data, "--out", work, "--variant", "lungs-coronal", "--steps", 200)
+    command("train", MARKERS, "--data", data, "--out", work, "--steps", 200)
     card = command("evaluate", MARKERS, "--data", data, "--models", work)
     assert Registry(work).entry(MARKERS).proven_targets == ("spo2",), card
     assert "SpO2, kernel B: MAE/range" in card

@@ -1,12 +1,19 @@
 """Our application entity, as listener and sender both set it up."""
 
+import queue
+import select
 import socket
 import ssl
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import structlog
 from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.service_class import StorageServiceClass
+from pynetdicom.sop_class import uid_to_service_class
 
 from chestnode.daemon import VERSION, metrics
 from chestnode.daemon.config import Listener
@@ -18,6 +25,7 @@ IMPLEMENTATION_CLASS_UID = UID("2.25.215282832280125913450411744024891046568")
 LARGEST_PDU_BYTES = 4 << 20
 TOLERATED_PDU_BYTES = 64 << 20
 """Some senders ignore the size that was negotiated."""
+SOCKET_WAIT_SECONDS, MESSAGE_WAIT_SECONDS = 0.002, 0.01
 
 # These handlers describe every message, which is slow, and would put UIDs and query keys into the log.
 _config.LOG_HANDLER_LEVEL = "none"
@@ -64,4 +72,41 @@ def _receive(connection: socket.socket, address: str, nr_bytes: int) -> bytearra
     return received
 
 
+def _hasten(event: evt.Event) -> None:
+    """pynetdicom hands each message from one polling thread to another and back, which takes longer than storing it.
+
+    Here the thread that reads the socket waits on it, and serves a C-STORE itself.
+    """
+    association = event.assoc
+    dul, messages = association.dul, association.dimse.msg_queue
+    is_event, put = dul._is_transport_event, messages.put
+    contexts = {context.context_id: context.abstract_syntax for context in association.accepted_contexts}
+
+    def wait_for_event() -> bool:
+        if dul.socket and dul.event_queue.empty() and not dul.socket.ready:
+            with suppress(OSError, ValueError, TypeError):  # It has been closed.
+                select.select([dul.socket.socket], [], [], SOCKET_WAIT_SECONDS)  # type: ignore[type-var]
+        return is_event()
+
+    def serve(item: Any) -> None:
+        context_id, message = item
+        sop_class = contexts.get(context_id)
+        # Any other request may end in an abort, which waits for this very thread.
+        plain = isinstance(message, C_STORE) and sop_class and message.AffectedSOPClassUID == sop_class
+        if plain and issubclass(uid_to_service_class(f"{sop_class}"), StorageServiceClass):
+            association._serve_request(message, context_id)
+            dul._idle_timer.restart()
+        else:
+            put(item)
+
+    def next_message(block: bool = False) -> Any:
+        with suppress(queue.Empty):
+            return messages.get(timeout=association.dimse_timeout if block else MESSAGE_WAIT_SECONDS)
+        return None, None
+
+    dul._run_loop_delay = 0
+    dul._is_transport_event, messages.put, association.dimse.get_msg = wait_for_event, serve, next_message  # type: ignore[method-assign,assignment]
+
+
+HASTENING = (evt.EVT_ACCEPTED, _hasten)
 TUNING = (evt.EVT_CONN_OPEN, _tune)

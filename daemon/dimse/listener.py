@@ -21,7 +21,7 @@ from chestnode.daemon.config import Listener, Live
 from chestnode.daemon.dimse import tls
 from chestnode.daemon.dimse.access import may_connect
 from chestnode.daemon.dimse.commitment import COMMITMENT, Answered, on_report
-from chestnode.daemon.dimse.entity import TUNING, VERIFICATION, application_entity
+from chestnode.daemon.dimse.entity import HASTENING, TUNING, VERIFICATION, application_entity
 from chestnode.daemon.logs import describe
 from chestnode.pipelines.imaging.decoding import TRANSFER_SYNTAXES
 from chestnode.pipelines.imaging.files import IDENTITY, parse
@@ -54,6 +54,7 @@ class Listening:
         self._entity.add_supported_context(VERIFICATION)
         handlers: list[Any] = [
             TUNING,
+            HASTENING,
             (evt.EVT_REQUESTED, _negotiate, [live]),
             (evt.EVT_CONN_CLOSE, _free_place),
             (evt.EVT_REJECTED, lambda _: metrics.REJECTIONS.inc()),

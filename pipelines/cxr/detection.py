@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -13,7 +14,7 @@ from chestnode.pipelines.findings import Pneumonia
 from chestnode.pipelines.networks.architectures import FilmPneumonia
 from chestnode.pipelines.networks.ensemble import FilmEnsemble
 from chestnode.pipelines.networks.gradcam import grad_cam, normalised
-from chestnode.pipelines.networks.runtime import predict
+from chestnode.pipelines.networks.runtime import predict, predict_coarsely
 
 INPUT_SIZE = 256
 
@@ -45,9 +46,13 @@ def covid_score(network: FilmEnsemble, detection: Detection) -> Pneumonia:
 def detect(network: FilmPneumonia | FilmEnsemble, canvas: Floats, lungs: Labels) -> Detection:
     film, lung = cropped([canvas, lungs > 0], lungs, INPUT_SIZE).split(1, 1)
     visible = surroundings(lung)
-    features = predict(network, standardised(film, visible))
+    if isinstance(network, FilmEnsemble):
+        features = predict_coarsely(network, torch.cat([standardised(film, visible), lung], 1))
+        telling = network.centred(features, lung)
+    else:
+        features = telling = predict(network, standardised(film, visible))
     logit = network.logit(features, lung)
-    evidence = grad_cam(features, lambda maps: network.logit(maps, lung))
+    evidence = grad_cam(telling, lambda maps: network.logit(maps, lung))
     evidence = F.interpolate(evidence, film.shape[2:], mode="bicubic").relu() * visible
     heat = np.zeros_like(canvas)
     box = lung_box(lungs)

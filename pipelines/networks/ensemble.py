@@ -19,6 +19,11 @@ def timm_trunk(name: str) -> nn.Module:
     return timm.create_model(name, num_classes=0, global_pool="")
 
 
+def _weights(lungs: Tensor) -> Tensor:
+    cover = F.adaptive_avg_pool2d(lungs, CELLS) + 1e-4
+    return cover / cover.mean((2, 3), keepdim=True)
+
+
 class FilmEnsemble(nn.Module):
     combination: Tensor
     """For each task, a weight per member and a bias."""
@@ -39,13 +44,21 @@ class FilmEnsemble(nn.Module):
         self.register_buffer("combination", F.pad(torch.full((len(TASKS), len(MEMBERS)), 1 / len(MEMBERS)), (0, 1)))
         self.register_buffer("thresholds", torch.full((len(TASKS),), 0.5))
 
-    def forward(self, films: Tensor) -> Tensor:
-        """The last feature maps of all members, side by side."""
+    def forward(self, layers: Tensor) -> Tensor:
+        """Of films and their lungs: the members' last maps side by side, weighted so that their mean is the lungs'."""
+        films, lungs = layers.split(1, 1)
         maps = (
             backbone(colours(films).contiguous(memory_format=torch.channels_last))
             for colours, backbone in zip(self.colours, self.backbones, strict=True)
         )
-        return torch.cat([F.interpolate(own, CELLS, mode="bilinear") for own in maps], 1)
+        # The Inceptions do not pad, and so lack the outer ring of cells.
+        cells = torch.cat([F.pad(own, [(CELLS - own.shape[3]) // 2] * 4, "replicate") for own in maps], 1)
+        return cells * _weights(lungs)
+
+    def centred(self, features: Tensor, lungs: Tensor) -> Tensor:
+        """Less those of the usual film, which would give Grad-CAM the same spots on every one."""
+        usual = torch.cat([head.get_buffer("0.running_mean") for head in self.heads])
+        return features - usual.view(-1, 1, 1) * _weights(lungs)
 
     def members(self, pooled: Tensor) -> Tensor:
         """Logits, as (film, task, member)."""

@@ -117,10 +117,10 @@ def judge(tables: Sequence[Sequence[Figure]], *, surely: bool) -> tuple[bool, tu
     """Whether the model is proven, and which of its outputs are. The last table is the largest.
 
     Every deciding figure must beat its baseline. `surely`, one of the last table must do so beyond chance, since
-    a network that has learnt nothing beats the median half of the time.
+    a network that has learnt nothing beats the median half of the time. An output always must.
     """
 
-    def hold(groups: Sequence[Sequence[Figure]], doubt: float) -> bool:
+    def hold(groups: Sequence[Sequence[Figure]], doubt: float, surely: bool = True) -> bool:
         measured = [figure for group in groups for figure in group if not math.isnan(figure.value)]
         sure = not surely or any(f.patients >= FEWEST_PATIENTS and f.doubt < doubt for f in groups[-1])
         return bool(measured) and sure and all(figure.beats_baseline for figure in measured)
@@ -128,4 +128,4 @@ def judge(tables: Sequence[Sequence[Figure]], *, surely: bool) -> tuple[bool, tu
     names = sorted({figure.proves for table in tables for figure in table if figure.proves})
     targets = [n for n in names if hold([[f for f in table if f.proves == n] for table in tables], DOUBT / len(names))]
     deciding = [[f for f in table if f.decides or (f is table[0] and not f.proves)] for table in tables]
-    return hold(deciding, DOUBT) if any(deciding) else bool(targets), tuple(targets)
+    return hold(deciding, DOUBT, surely) if any(deciding) else bool(targets), tuple(targets)

@@ -124,7 +124,8 @@ class CxrPneumonia(Detecting[Reading]):
     )
 
     def cases(self) -> list[Film]:
-        return [f for f in read_films(self.data) if f.in_scope and _has_opacity(f) is not None]
+        films = [film for film in read_films(self.data) if film.in_scope and _has_opacity(film) is not None]
+        return [film for film in films if film.read_by_radiologist or not self.at_site]
 
     def stratum(self, case: Film) -> str:
         return f"{case.finding} {case.view}" if case.read_by_radiologist else f"{_has_opacity(case)}"
