@@ -25,7 +25,7 @@ USUAL = {"spo2": Value(95), "potassium": Value(4.25), "crp": Value(5, "<")}
     "text",
     [
         "accession,spo2,potassium,crp,date\n007,95,4.25,<5,2024-03-25\n",
-        "\ufeffAccession No.; SpO₂ (%);K+ [mmol/l];CRP (mg/dl);Date\r\n;;;;\r\n007;95 %;4,25;< 0,5;25.03.24",
+        "\ufeffAccession No.; SpO₂ (%);K+ [mmol/l];CRP\uff08mg/dl\uff09;Date\r\n;;;;\r\n007;95 %;4,25;< 0,5;25.03.24",
         "Labs, März\n\nACCESSION\tSaO2\tK\tCRP mg/L\tLab date\n'007\t0.95\t4.25\t≤5\t3/25/2024 10:15\n".encode(
             "utf-16"
         ),

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from chestnode.daemon.cli.console import printable
 from chestnode.daemon.cli.reported import Reported, private, reported
 from chestnode.daemon.errors import CommandError
 from chestnode.daemon.reports.course_plots import EXTRAPOLATION, cohort_plot, patient_plot
@@ -90,6 +89,6 @@ def _cohort(studies: Iterable[Reported], medication: Mapping[str, list[Period]])
         )
         slopes = "".join(f"{slope:+8.2f}" for slope in (change.before, change.during, change.during - change.before))
         scale = f"{change.scale.name}, {change.scale.unit}"
-        print(f"{printable(change.drug):23.23} {scale:26}{change.patients:8}{slopes}  {interval}")
+        print(f"{change.drug:23.23} {scale:26}{change.patients:8}{slopes}  {interval}")
     print(CAVEAT)
     return cohort_plot(changes)

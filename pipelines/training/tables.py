@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -38,6 +39,11 @@ def plain(title: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"[(\[].*[)\]]", "", title).casefold()))
 
 
+def _usual(title: str) -> str:
+    """Subscripts, and the wide brackets of East Asian keyboards, as their plain forms."""
+    return unicodedata.normalize("NFKC", title)
+
+
 def read_table(
     path: Path, parse: Callable[[Row], T], key: str | Collection[str] = "id", name: Callable[[str], str] = plain
 ) -> list[T]:
@@ -49,7 +55,7 @@ def read_table(
         for lines in _sheets(path) if zipfile.is_zipfile(path) else _readings(path):
             filled = ((number, cells) for number, row in lines if any(cells := [cell.strip() for cell in row]))
             for _, titles in islice(filled, MOST_TITLE_ROWS):
-                if set(keys) & set(names := list(map(name, titles))) and sum(map(bool, titles)) > 1:
+                if set(keys) & set(names := list(map(name, map(_usual, titles)))) and sum(map(bool, titles)) > 1:
                     return _parsed(path, names, titles, filled, parse)
     except csv.Error as error:
         raise TableError(f"{path} cannot be read as CSV: {error}.") from None
@@ -61,7 +67,7 @@ def _parsed(path: Path, names: list[str], titles: list[str], lines: _Lines, pars
         written = " and ".join(repr(title) for name, title in zip(names, titles, strict=True) if name == twice)
         raise TableError(f"{path}: the columns {written} mean the same. Remove or rename one.")
     width, parsed = max(index for index, title in enumerate(titles, 1) if title), []
-    shared = {name: title for name, title in zip(names, titles, strict=True) if name}
+    shared = {name: _usual(title) for name, title in zip(names, titles, strict=True) if name}
     for number, cells in lines:
         if cells == titles:
             continue

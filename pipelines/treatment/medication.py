@@ -43,7 +43,8 @@ def read_medication(path: Path, order: DateOrder | None) -> dict[str, list[Perio
         start, end = dates.of(row, "start"), dates.of(row, "end")
         if not start or (end and end < start):
             raise TableError(f"{path}, row {row.number}: it has no start, or ends before it starts.")
-        periods[row["patient"]].append(Period(" ".join(row["drug"].split()).capitalize(), start, end))
+        drug = "".join(filter(str.isprintable, " ".join(row["drug"].split()))).capitalize()
+        periods[row["patient"]].append(Period(drug, start, end))
     return {patient: list(joined(own)) for patient, own in periods.items()}
 
 

@@ -79,7 +79,7 @@ class Table:
 
 
 def _column(title: str) -> str:
-    name = plain(_UNIT_AT_END.sub("", title).replace("\N{SUBSCRIPT TWO}", "2").replace("\N{SUBSCRIPT THREE}", "3"))
+    name = plain(_UNIT_AT_END.sub("", title))
     if (marker := _COLUMNS.get(re.sub("_|units?$", "", name), "")) in MARKERS and name.endswith(("unit", "units")):
         return f"{marker}_unit"
     return _COLUMNS.get(name.replace("_", ""), name)
