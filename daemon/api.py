@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from chestnode.daemon.reports.rows import as_row
+from chestnode.daemon.reports.flat import as_row
 from chestnode.daemon.work.batch import in_date_order
 from chestnode.daemon.work.job import run_job
 from chestnode.daemon.work.messages import JobResult

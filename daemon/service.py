@@ -127,8 +127,8 @@ class _Service:
         self._listening.close()
 
     def is_busy(self) -> bool:
-        with self._node.dispatcher.holding() as analysing:
-            if analysing or self._listening.has_callers:
+        with self._node.dispatcher.holding():
+            if self._node.dispatcher.is_busy or self._listening.has_callers:
                 return True
         return any(map(self._outbox.due, self._node.live.settings.destinations))
 

@@ -5,12 +5,14 @@ from io import BytesIO
 
 import numpy as np
 import pydicom
+import safetensors.numpy
 from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.data import get_testdata_file
 
 from chestnode.daemon.demo.phantom import make_phantom, phantom_series
 from chestnode.pipelines.imaging.instances import Instance
+from chestnode.weights.registry import Registry
 from tests import needs
 
 NAME, PATIENT_ID, BIRTH_DATE, ACCESSION = "Testname^Givenname", "PID73051", "19571103", "ACC90417"
@@ -152,3 +154,9 @@ def course(*images, **attributes):
 
 def study_uids(*datasets):
     return [dataset.StudyInstanceUID for dataset in datasets]
+
+
+def nudged(name):
+    """A released model's weights, as another version that does the same."""
+    state = safetensors.numpy.load(Registry().read(name))
+    return safetensors.numpy.save(state | {"head.bias": state["head.bias"] + np.float16(0.001)})

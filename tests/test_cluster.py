@@ -9,6 +9,8 @@ import sys
 from contextlib import ExitStack
 
 from chestnode.daemon.demo.harness import LOOPBACK, receiver, wait_for
+from chestnode.weights.registry import Registry
+from chestnode.weights.selection import Selection
 from tests import certificates, needs, samples
 from tests.programs import Node, free_port
 
@@ -45,6 +47,11 @@ def test_two_workers_share_the_studies_one_dies_in_the_middle_and_another_build_
         workers = [start(stack, "worker", keys, port, TMPDIR=str(folder.mkdir() or folder)) for folder in scratch]
         wait_for(lambda: node.metrics()["chestnode_workers_ready",] == 2, "two workers")
 
+        site = Registry(tmp_path / "site")
+        site.add("cxr-sides", samples.nudged("cxr-sides"))
+        site.judge("cxr-sides", beats_baseline=True)
+        site.card("cxr-sides").touch()
+        Selection(node.data_dir).change({"cxr-sides": site.files("cxr-sides")})
         series, (prior, film) = samples.ct(), samples.course(None, samples.consolidated(samples.RIGHT_UPPER))
         node.store(*series)
         (busy,) = wait_for(
@@ -54,6 +61,11 @@ def test_two_workers_share_the_studies_one_dies_in_the_middle_and_another_build_
         node.store(prior, film)
         assert node.findings(series[0])["ct"]["involved_percent"] > 5
         assert node.findings(film)["cxr"]["progression"]["verdict"] == "worse"
+        assert (
+            node.findings(film)["models"]["cxr-sides"]
+            == site.entry("cxr-sides").version
+            != Registry().entry("cxr-sides").version
+        )
         assert "went away" in node.log.read_text()
         assert [result.Modality for result in received].count("SR") == 3
 

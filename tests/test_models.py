@@ -18,7 +18,7 @@ from chestnode.pipelines.training.recipes import ct_lesions, cxr_severity
 from chestnode.pipelines.training.scans import read_scans
 from chestnode.pipelines.training.train import FOLDS, partition
 from chestnode.weights.errors import ModelError
-from chestnode.weights.registry import ALL_MODELS, MARKERS, MODELS, SHIPPED, Registry
+from chestnode.weights.registry import ALL_MODELS, ENSEMBLE, MARKERS, MODELS, SHIPPED, Registry
 from tests import needs
 from tests.programs import chestnode
 
@@ -32,7 +32,7 @@ def test_the_shipped_weights_are_half_precision_and_fit_the_budget():
         assert {tensor.dtype for tensor in tensors if tensor.is_floating_point()} == {torch.float16}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, ENSEMBLE])
 def test_a_card_states_what_the_shipped_weights_do_today(name, monkeypatch):
     # Only the deciding figure is compared, and not its interval.
     monkeypatch.setattr("chestnode.pipelines.training.figures.RESAMPLES", 20)
@@ -42,7 +42,12 @@ def test_a_card_states_what_the_shipped_weights_do_today(name, monkeypatch):
     assert Registry().entry(name).version in card
 
     def deciding(cases, _):
-        return [case for case in cases if name != "ct-lobes" or case.id == "lidc_0009"]
+        wanted = {"ct-lobes": lambda scan: scan.id == "lidc_0009"}
+        wanted |= dict.fromkeys(("cxr-pneumonia", ENSEMBLE), lambda f: f.read_by_radiologist and f.finding != "other")
+        wanted |= dict.fromkeys(("cxr-severity", "cxr-progression"), lambda film: film.extent is not None)
+        wanted["ct-lungs"] = wanted["ct-effusion"] = lambda scan: not scan.is_slice
+        wanted["ct-lesions"] = lambda scan: scan.lesions_by and not scan.is_slice
+        return list(filter(wanted.get(name), cases))
 
     figures = held_out(RECIPES[name](needs.data(), Registry()), [None], deciding).figures
     figure = next(figure for figure in figures if not np.isnan(figure.value))

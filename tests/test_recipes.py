@@ -18,9 +18,9 @@ from chestnode.pipelines.networks.lungmask import STORED_LOBES, Lungmask
 from chestnode.pipelines.networks.regressors import regressor
 from chestnode.pipelines.networks.runtime import restore
 from chestnode.pipelines.networks.storage import serialise
+from chestnode.pipelines.tables.cells import Value
 from chestnode.pipelines.training import extras
 from chestnode.pipelines.training.catalogue import RECIPES
-from chestnode.pipelines.training.cells import Value
 from chestnode.pipelines.training.loop import Run, optimise
 from chestnode.pipelines.training.markers import MARKERS
 from chestnode.pipelines.training.options import Options

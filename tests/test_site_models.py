@@ -1,6 +1,5 @@
 """A site validates, fine-tunes and chooses models."""
 
-import json
 import re
 import shutil
 from dataclasses import replace
@@ -94,9 +93,10 @@ def test_patients_that_a_model_has_learnt_from_never_measure_it(tmp_path, film_s
 
 def test_a_new_severity_model_is_refused_without_a_comparison_that_was_proven_on_it(tmp_path):
     registry, config = Registry(tmp_path / "work"), ("--config", Node(tmp_path).config)
-    weights = bytearray(Registry().read("cxr-severity"))
-    weights[-2] ^= 1
-    for name, content in (("cxr-severity", bytes(weights)), ("cxr-progression", Registry().read("cxr-progression"))):
+    for name, content in (
+        ("cxr-severity", samples.nudged("cxr-severity")),
+        ("cxr-progression", Registry().read("cxr-progression")),
+    ):
         registry.add(name, content)
         registry.card(name).touch()
         rests_on = {"cxr-severity": registry.entry("cxr-severity").version} if name == "cxr-progression" else {}
@@ -163,12 +163,13 @@ def test_a_threshold_gives_the_sensitivity_that_was_asked_for():
 
 
 def test_the_ensemble_replaces_the_single_network_where_it_is_put_to_use(tmp_path, held_out_films, analysed):
-    config = Node(tmp_path).config
+    config, site = Node(tmp_path).config, Registry(tmp_path / "work")
     command("models", "use", ENSEMBLE, "--config", config)
     sick = next(film for film in held_out_films if film.covid and (film.extent or 0) >= 5)
     (findings,) = analyze(*samples.save(tmp_path / "sick", film := sites.film_study(sick, "1")), config=config)
-    assert findings.cxr.pneumonia.positive and 0 < findings.cxr.covid.probability < 1
+    assert findings.cxr.pneumonia.positive and not findings.cxr.covid and "baseline" in findings.withheld["cxr.covid"]
     assert findings.models.keys() & {ENSEMBLE, "cxr-pneumonia"} == {ENSEMBLE}
-    files = analysed(film, models={ENSEMBLE: next(tmp_path.glob(f"data/models/{ENSEMBLE}-*"))}).files
-    assert findings.cxr.covid.probability in numbers(files["sr.dcm"])["Study summary"].values()
-    assert json.loads(analysed(film).files["findings.json"])["cxr"]["covid"] is None
+    site.add(ENSEMBLE, Registry().read(ENSEMBLE))
+    site.judge(ENSEMBLE, beats_baseline=True, proven_targets=("covid",))
+    proven = analysed(film, models={ENSEMBLE: site.folder})
+    assert proven.findings.cxr.covid.probability in numbers(proven.files["sr.dcm"])["Study summary"].values()

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from chestnode.pipelines.training import tables
-from chestnode.pipelines.training.cells import Value
+from chestnode.pipelines.tables import reading
+from chestnode.pipelines.tables.cells import Value
+from chestnode.pipelines.tables.reading import TableError
 from chestnode.pipelines.training.site.labels import read_labels
 from chestnode.pipelines.training.site.sources import LeftOut, study_of
-from chestnode.pipelines.training.tables import TableError
 
 
 def read(tmp_path, text, order=None):
@@ -99,7 +99,7 @@ def test_implausible_values_are_missing_and_one_pressure_is_two(tmp_path):
 
 
 def test_an_oversized_table_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "LARGEST_MB", 0.01)
+    monkeypatch.setattr(reading, "LARGEST_MB", 0.01)
     with zipfile.ZipFile(tmp_path / "big.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", " " * 100_000)
     with pytest.raises(TableError, match="unpacks to over"):

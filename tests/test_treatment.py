@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chestnode.daemon.api import Findings, analyze, as_row
-from chestnode.pipelines.spreadsheets import as_text
+from chestnode.pipelines.tables.writing import as_text
 from chestnode.pipelines.treatment.curves import FILM, Curve, Point
 from chestnode.pipelines.treatment.medication import Period, read_medication
 from chestnode.pipelines.treatment.slopes import slope_changes

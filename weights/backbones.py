@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from chestnode.weights.errors import ModelError
+from chestnode.weights.files import write_whole
 
 PINNED = {
     "resnet50.a1_in1k": "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
@@ -58,11 +59,7 @@ def pull(name: str, source: Path | None = None) -> Path:
 
 
 def keep(name: str, content: bytes) -> Path:
-    path = cache() / file_name(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_bytes(content)
-    return partial.replace(path)
+    return write_whole(cache() / file_name(name), content)
 
 
 def _fits(name: str, content: bytes) -> bool:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from chestnode.weights import backbones
 from chestnode.weights.errors import ModelError
+from chestnode.weights.files import write_whole
 
 SHIPPED = Path(__file__).parent
 MANIFEST = "manifest.json"
@@ -93,8 +94,7 @@ class Registry:
 
     def add(self, name: str, weights: bytes) -> None:
         """Store new weights. They are unproven until evaluated."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._path(name).write_bytes(weights)
+        write_whole(self._path(name), weights)
         self._enter(name, Entry.of(weights))
 
     def judge(self, name: str, **verdict: Any) -> None:
@@ -118,4 +118,4 @@ class Registry:
         return self.folder / f"{name}.safetensors"
 
     def _enter(self, name: str, entry: Entry) -> None:
-        (self.folder / MANIFEST).write_bytes(_manifest({**self.entries(), name: entry}))
+        write_whole(self.folder / MANIFEST, _manifest({**self.entries(), name: entry}))

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from chestnode.weights.errors import ModelError
+from chestnode.weights.files import write_whole
 from chestnode.weights.registry import MANIFEST, MODELS, Registry
 
 FOLDER = "models"
@@ -79,20 +80,11 @@ class Selection:
     def _keep(self, name: str, files: Mapping[str, bytes]) -> str:
         folder = f"{name}-{hashlib.sha256(files[MANIFEST]).hexdigest()[:12]}"
         for file, content in files.items():
-            self._write(f"{folder}/{file}", content)
+            write_whole(self._folder / folder / file, content)
         return folder
 
     def _take(self, steps: list[dict[str, str]]) -> None:
         verify(self._folders(steps[-1]))
         os.sync()
-        self._write("in-use.json", _STEPS.dump_json(steps, indent=2))
+        write_whole(self._folder / "in-use.json", _STEPS.dump_json(steps, indent=2))
         os.sync()
-
-    def _write(self, name: str, content: bytes) -> None:
-        path, partial = self._folder / name, self._folder / f".{os.getpid()}"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file)
-        partial.replace(path)

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from chestnode.daemon.errors import CommandError, SettingsError, StartError
-from chestnode.pipelines.training.tables import TableError
+from chestnode.pipelines.tables.reading import TableError
 from chestnode.weights.errors import ModelError
 
 P = ParamSpec("P")

@@ -10,7 +10,7 @@ from chestnode.daemon.cli.reported import Reported, private, reported
 from chestnode.daemon.errors import CommandError
 from chestnode.daemon.reports.course_plots import EXTRAPOLATION, cohort_plot, patient_plot
 from chestnode.pipelines.imaging.patients import Patient
-from chestnode.pipelines.training.cells import DateOrder, may_mean, unpadded
+from chestnode.pipelines.tables.cells import DateOrder, may_mean, unpadded
 from chestnode.pipelines.treatment.curves import Curve, curves
 from chestnode.pipelines.treatment.medication import Period, joined, read_medication
 from chestnode.pipelines.treatment.slopes import CAVEAT, FEWEST_PATIENTS, slope_changes

@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from chestnode.daemon.cli.reported import private, reported
-from chestnode.daemon.reports.rows import as_row
-from chestnode.pipelines.spreadsheets import as_text
+from chestnode.daemon.reports.flat import as_row
+from chestnode.pipelines.tables.writing import as_text
 
 
 def export_csv(

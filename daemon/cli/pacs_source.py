@@ -13,12 +13,12 @@ from chestnode.daemon.cli.remote_control import ACTOR, note
 from chestnode.daemon.config import Settings, load_settings
 from chestnode.daemon.dimse.archive import Archive, Declined, open_archive
 from chestnode.daemon.dimse.association import Unreachable
-from chestnode.daemon.dimse.listener import storing
+from chestnode.daemon.dimse.storing import storing
 from chestnode.daemon.errors import CommandError, SettingsError
 from chestnode.daemon.work import control
 from chestnode.daemon.work.retrieval import chest_series, fetch_series
 from chestnode.pipelines.imaging.instances import is_uid, text
-from chestnode.pipelines.training.cells import unpadded
+from chestnode.pipelines.tables.cells import unpadded
 from chestnode.pipelines.training.site.sources import LeftOut
 
 LONGEST = 16

@@ -14,7 +14,7 @@ from chestnode.daemon.cli.console import printable, progress_bar
 from chestnode.daemon.cli.pacs_source import pacs_source
 from chestnode.daemon.errors import SettingsError, StartError
 from chestnode.daemon.logs import configure_logs
-from chestnode.pipelines.training.cells import DateOrder
+from chestnode.pipelines.tables.cells import DateOrder
 from chestnode.pipelines.training.options import RELEASED, SCRATCH, Note, Options
 from chestnode.pipelines.training.thresholds import Aim
 from chestnode.weights.backbones import XRAY

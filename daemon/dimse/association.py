@@ -11,7 +11,8 @@ from pynetdicom.presentation import PresentationContext
 
 from chestnode.daemon.config import Peer, Settings
 from chestnode.daemon.dimse import tls
-from chestnode.daemon.dimse.entity import LARGEST_PDU_BYTES, TUNING, application_entity
+from chestnode.daemon.dimse.entity import LARGEST_PDU_BYTES, application_entity
+from chestnode.daemon.dimse.tuning import TUNING, keep_responses
 from chestnode.daemon.errors import StartError
 
 UNCOMPRESSED: list[str | uid.UID] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
@@ -52,19 +53,8 @@ def associate(
     if not association.is_established and not association.rejected_contexts:
         hint = f" Check that each end trusts the other, and that its certificate names {peer.tls_name or peer.host}."
         raise Unreachable(f"No DICOM answer from {peer.host}:{peer.port}.{hint * peer.tls}")
-    _keep_responses(association)
+    keep_responses(association)
     try:
         yield association
     finally:
         association.release()
-
-
-def _keep_responses(association: Association) -> None:
-    """Stop pynetdicom's reactor from taking messages, since no peer sends us a request that we did not ask for.
-
-    When one request closely follows another, the reactor may wake although it was told to pause. It then takes a
-    response and drops it: a C-FIND loses a match, or waits until it times out. The reactor is the one caller that
-    does not block.
-    """
-    next_message = association.dimse.get_msg
-    association.dimse.get_msg = lambda block=False: next_message(True) if block else (None, None)  # type: ignore[method-assign]

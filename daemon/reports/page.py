@@ -83,16 +83,14 @@ class Page:
             self._pen.text((RIGHT - (pitch or 6 * size) * index, self._y), cell, colour, font(size, bold), "ra")
         self._y += round(size * 1.6)
 
-    def gauge(self, share: float, colour: Colour, mark: tuple[float, str] | None = None) -> None:
+    def gauge(self, share: float, colour: Colour, mark: tuple[float, str]) -> None:
         top, bottom = self._y, self._y + 20
         self._pen.rectangle((LEFT, top, RIGHT, bottom), TRACK)
         self._pen.rectangle((LEFT, top, LEFT + share * COLUMN, bottom), colour)
-        self._y = bottom + 24
-        if mark:
-            x = LEFT + mark[0] * COLUMN
-            self._pen.line((x, top - 8, x, bottom + 8), WHITE, 4)
-            self._pen.text((min(max(x, LEFT + 95), RIGHT - 95), bottom + 14), mark[1], WHITE, font(24), "ma")
-            self._y += 36
+        x = LEFT + mark[0] * COLUMN
+        self._pen.line((x, top - 8, x, bottom + 8), WHITE, 4)
+        self._pen.text((min(max(x, LEFT + 95), RIGHT - 95), bottom + 14), mark[1], WHITE, font(24), "ma")
+        self._y = bottom + 60
 
     def key(self, colour: Colour, meaning: str) -> None:
         self._pen.line((LEFT, self._y + 13, LEFT + 36, self._y + 13), colour, 5)

@@ -2,12 +2,11 @@
 
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from chestnode.daemon.reports.names import FINDINGS_FILE, SR_FILE
 from chestnode.pipelines.findings import Findings
@@ -20,7 +19,6 @@ class Spool:
         self._data_dir = data_dir
         self._partial = data_dir / "partial"
         self._trash = self._partial / "trash"
-        self._syncs = ThreadPoolExecutor(8)
 
     def prepare(self) -> None:
         """Drop what a crash left half written."""
@@ -50,17 +48,9 @@ class Spool:
         path = self.record(study_uid, digest)
         self._write(path.parent, {path.name: content})
 
-    @contextmanager
-    def writing_instance(self, study_uid: str, digest: str, content: bytes) -> Iterator[None]:
-        """The file can be read inside the block, and is on disk after it. The ledger's own sync runs meanwhile."""
+    def write_instance(self, study_uid: str, digest: str, content: bytes) -> None:
         path = self.instance(study_uid, digest)
-        _make_folder(path.parent)
-        with self._placed(path, content, synced=path.exists()) as file:
-            syncing = self._syncs.submit(lambda: (os.fsync(file), _sync(path.parent)))
-            try:
-                yield
-            finally:
-                syncing.result()
+        self._write(path.parent, {path.name: content})
 
     def write_results(self, study_uid: str, revision: int, files: dict[str, bytes]) -> Path:
         """Replaces any files of an attempt at this revision that never reached the ledger."""
@@ -112,25 +102,17 @@ class Spool:
     def _write(self, folder: Path, files: dict[str, bytes]) -> None:
         _make_folder(folder)
         for name, content in files.items():
-            self._placed(folder / name, content, synced=True).close()
+            descriptor, partial = tempfile.mkstemp(dir=self._partial)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file)
+                Path(partial).replace(folder / name)
+            except OSError:
+                Path(partial).unlink(missing_ok=True)
+                raise
         _sync(folder)
-
-    def _placed(self, path: Path, content: bytes, *, synced: bool) -> BinaryIO:
-        """Whole or not at all, and still open. What replaces a file must be `synced` before it does."""
-        partial = self._partial / uuid.uuid4().hex
-        file = os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
-        try:
-            file.write(content)
-            file.flush()
-            if synced:
-                os.fsync(file)
-            partial.replace(path)
-        except OSError:
-            partial.unlink(missing_ok=True)
-            with suppress(OSError):
-                file.close()
-            raise
-        return file
 
 
 def _make_folder(folder: Path) -> None:

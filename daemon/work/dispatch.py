@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import structlog
 from sqlalchemy.exc import OperationalError
@@ -28,7 +29,7 @@ from chestnode.weights.selection import Selection
 
 log = structlog.get_logger()
 
-LULL_SECONDS = 0.3
+LULL_SECONDS = 0.5
 """Of the quiet time pass before a study is anticipated, since some senders open an association for each image."""
 EARLY_SECONDS = 120
 """For how long after its study was due an anticipated result is kept in memory."""
@@ -80,10 +81,11 @@ class Dispatcher:
         with self._lock:
             for uid in [uid for uid, early in self._early.items() if early.expires_at < time.time()]:
                 del self._early[uid]
-            if self.draining or (within_seconds := settings.listener.quiet_seconds - LULL_SECONDS) <= 0:
+            if self.draining or (within_seconds := min(settings.listener.quiet_seconds - LULL_SECONDS, 10)) <= 0:
                 return
             held = self._taken() | self._early.keys()
-            if not (claim := self._studies.settling(held, within_seconds)) or claim.uid in self._searches.sweep():
+            claim = self._studies.settling(held, within_seconds) if len(held) < AHEAD else None
+            if not claim or claim.uid in self._searches.sweep():
                 return
             self._anticipated[worker] = claim.uid
             self._early[claim.uid] = early = _Early(claim.due_at + EARLY_SECONDS)
@@ -97,6 +99,14 @@ class Dispatcher:
             with self._lock:
                 del self._anticipated[worker]
                 self._priors_in_use.pop(worker, None)
+
+    @property
+    def is_busy(self) -> bool:
+        """With a study that is due."""
+        return bool(self._claims)
+
+    def _files(self, claim: Claim) -> list[Path]:
+        return [self._spool.instance(claim.uid, digest) for digest in claim.digests]
 
     def _taken(self) -> set[str]:
         return {claim.uid for claim in self._claims.values()} | set(self._anticipated.values())
@@ -169,8 +179,7 @@ class Dispatcher:
     def _examine(self, worker: Worker, claim: Claim) -> None:
         """Make the record of a study that is only history, so that its images may expire."""
         assert claim.known
-        files = [self._spool.instance(claim.uid, digest) for digest in claim.digests]
-        request = JobRequest(files, 0, history_only=True, models=self._selection.chosen())
+        request = JobRequest(self._files(claim), 0, history_only=True, models=self._selection.chosen())
         result = worker.run(request, self._live.settings.analysis.deadline_seconds)
         self._studies.remember(self._past.store(result, [claim.known]))
 
@@ -202,10 +211,7 @@ class Dispatcher:
         with self._lock:
             self._priors_in_use[worker] = {prior.uid for prior in priors}
         earlier = (self._spool.results(claim.uid, revision) / SR_FILE for revision in range(claim.revision - 1, 0, -1))
-        files, results = (
-            [self._spool.instance(claim.uid, digest) for digest in claim.digests],
-            self._live.settings.results,
-        )
+        files, results = self._files(claim), self._live.settings.results
         expired = not all(file.exists() for file in files)
         record = self._past.record(claim.known) if expired and claim.known and claim.known.examined else None
         if expired and not record:

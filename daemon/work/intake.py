@@ -75,7 +75,8 @@ class Intake:
         with self._lock:
             self._writing.append(study_uid)
         try:
-            with self._spool.writing_instance(study_uid, image.digest, content), self._lock:
+            self._spool.write_instance(study_uid, image.digest, content)
+            with self._lock:
                 self._note(association, image, fetched)
         finally:
             with self._lock:

@@ -12,7 +12,7 @@ from pydicom import Dataset
 
 from chestnode.daemon.config import Live, Peer
 from chestnode.daemon.dimse.archive import Archive, Declined, open_archive
-from chestnode.daemon.dimse.listener import storing
+from chestnode.daemon.dimse.storing import storing
 from chestnode.daemon.store.history import History, KnownStudy
 from chestnode.daemon.work.intake import Intake
 from chestnode.daemon.work.past import Past

@@ -38,8 +38,8 @@ def warped(
     return F.grid_sample(batch, grid, align_corners=False)
 
 
-def mirrored(batch: Tensor, probability: float = 0.5) -> Tensor:
-    return torch.where(chance(batch, probability), batch.flip(3), batch)
+def mirrored(batch: Tensor) -> Tensor:
+    return torch.where(chance(batch, 0.5), batch.flip(3), batch)
 
 
 def refocused(batch: Tensor, blur: float, sharpen: float) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from chestnode.pipelines.training.cells import SPLITS, choice, optional_number
+from chestnode.pipelines.tables.cells import SPLITS, choice, optional_number
 
 AUDIT_FILE = "audit.txt"
 """A collection with one is a site's own."""

@@ -10,11 +10,11 @@ from torch import nn
 from chestnode.pipelines.networks.runtime import restore
 from chestnode.pipelines.networks.storage import serialise
 from chestnode.pipelines.training.cases import Case
+from chestnode.pipelines.training.detecting import Detecting
 from chestnode.pipelines.training.figures import Figure
 from chestnode.pipelines.training.loop import Tracker
 from chestnode.pipelines.training.options import Note
 from chestnode.pipelines.training.recipe import Marks, Recipe
-from chestnode.pipelines.training.recipes.cxr_pneumonia import Detecting
 from chestnode.pipelines.training.thresholds import Aim
 from chestnode.pipelines.training.train import FOLDS, partition
 from chestnode.weights.errors import ModelError

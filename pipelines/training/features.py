@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision
 from chestnode.pipelines.training.recipe import C
+from chestnode.weights.files import write_whole
 
 Images = Callable[[C, int], Tensor]
 """A case as a batch of the network's inputs: as it is, and then so many randomly altered copies."""
@@ -31,7 +32,6 @@ class Features(Generic[C]):
 
     def prepare(self, cases: Sequence[C]) -> None:
         if not self._run.options.end_to_end:
-            self._folder.mkdir(parents=True, exist_ok=True)
             self._known |= {case.id: self._cached(case) for case in self._run.track(cases, "Features")}
 
     def drawn(self, cases: Sequence[C], generator: np.random.Generator) -> Tensor:
@@ -58,6 +58,5 @@ class Features(Generic[C]):
             with torch.random.fork_rng():
                 torch.manual_seed(zlib.crc32(case.id.encode()) + self._run.options.seed)
                 pooled = self._pooled(self._images(case, self._copies))
-            safetensors.torch.save_file({"pooled": pooled}, path.with_suffix(".partial"))
-            path.with_suffix(".partial").replace(path)
+            write_whole(path, safetensors.torch.save({"pooled": pooled}))
         return safetensors.torch.load(path.read_bytes())["pooled"].to(DEVICE)

@@ -68,7 +68,7 @@ def middle(rows: NDArray[np.float64]) -> float:
 
 def correlation(rows: NDArray[np.float64]) -> float:
     """Pearson's r of rows of two values. Values that never vary tell nothing, which is 0."""
-    return float(np.corrcoef(rows.T).item(1)) if np.ptp(rows, 0).all() else 0.0
+    return float(np.ravel(np.corrcoef(rows.T))[1]) if np.ptp(rows, 0).all() else 0.0
 
 
 def auc(rows: NDArray[np.float64]) -> float:
@@ -76,11 +76,6 @@ def auc(rows: NDArray[np.float64]) -> float:
     positive = rows[:, 1] > 0
     count, pairs = positive.sum(), positive.sum() * (~positive).sum()
     return float((rankdata(rows[:, 0])[positive].sum() - count * (count + 1) / 2) / pairs) if pairs else np.nan
-
-
-def dice(first: Mask, second: Mask) -> float:
-    total = first.sum() + second.sum()
-    return float(2 * (first & second).sum() / total) if total else 1.0
 
 
 class Overlap(NamedTuple):
@@ -92,6 +87,14 @@ class Overlap(NamedTuple):
     @classmethod
     def of(cls, first: Mask, second: Mask) -> "Overlap":
         return cls(int((first & second).sum()), int(first.sum() + second.sum()))
+
+    @property
+    def dice(self) -> float:
+        return 2 * self.common / self.total if self.total else 1.0
+
+
+def dice(first: Mask, second: Mask) -> float:
+    return Overlap.of(first, second).dice
 
 
 def pooled_dice(rows: NDArray[np.float64]) -> float:

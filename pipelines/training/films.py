@@ -9,9 +9,9 @@ from PIL import Image
 
 from chestnode.pipelines.arrays import Floats, Labels, Mask
 from chestnode.pipelines.cxr.canvas import SIZE, to_canvas
+from chestnode.pipelines.tables.cells import choice, flag, optional_number
+from chestnode.pipelines.tables.reading import read_table
 from chestnode.pipelines.training.cases import Case, common_fields
-from chestnode.pipelines.training.cells import choice, flag, optional_number
-from chestnode.pipelines.training.tables import read_table
 
 BRIXIA_COLUMNS = ("brixia_ru", "brixia_rm", "brixia_rl", "brixia_lu", "brixia_lm", "brixia_ll")
 _COVID = {("cohen", "covid"): True, ("cohen", "pneumonia"): False}

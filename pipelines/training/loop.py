@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from chestnode.pipelines.networks.runtime import channels_last, coarse_precision
 from chestnode.pipelines.training.options import RELEASED, Options
+from chestnode.weights.files import write_whole
 
 CHECKPOINT_STEPS = 50
 PATIENCE = 3
@@ -97,7 +99,6 @@ def optimise(
         best = saved["best"]
         for name, part in parts.items():
             part.load_state_dict(saved[name])
-    run.checkpoint.parent.mkdir(parents=True, exist_ok=True)
     for step in range(schedule.last_epoch + 1, steps + 1):
         generator = np.random.default_rng([run.options.seed, step])
         torch.manual_seed(generator.integers(2**32))
@@ -116,9 +117,8 @@ def optimise(
             if step - best["step"] >= PATIENCE * CHECKPOINT_STEPS:
                 break
         if step % CHECKPOINT_STEPS == 0:
-            partial = run.checkpoint.with_suffix(".partial")
-            torch.save({name: part.state_dict() for name, part in parts.items()} | {"best": best}, partial)
-            partial.replace(run.checkpoint)
+            torch.save({name: part.state_dict() for name, part in parts.items()} | {"best": best}, state := BytesIO())
+            write_whole(run.checkpoint, state.getvalue())
         run.on_step(step, value.item())
     if "network" in best:
         network.load_state_dict(best["network"])

@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from chestnode.weights.backbones import XRAY
+from chestnode.weights.files import write_whole
 from chestnode.weights.registry import Entry, Registry
 
 RELEASED, SCRATCH = "released", "scratch"
@@ -51,9 +52,8 @@ class Note(BaseModel, frozen=True):
 
     def keep(self, registry: Registry, name: str, weights: bytes) -> None:
         """The note goes first, so that no weights are ever there without their patients."""
-        registry.folder.mkdir(parents=True, exist_ok=True)
         noted = self.model_copy(update={"version": Entry.of(weights).version})
-        self._path(registry, name).write_text(noted.model_dump_json(indent=1), encoding="utf-8")
+        write_whole(self._path(registry, name), noted.model_dump_json(indent=1).encode())
         registry.add(name, weights)
 
     @staticmethod

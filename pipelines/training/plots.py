@@ -26,7 +26,7 @@ def plot(scatter: Scatter) -> bytes:
     figure = Figure((9, 4) if scatter.kind != "overlap" else (5, 3), layout="constrained")
     found, true = np.array([point[1:] for point in scatter.points], float).T
     if scatter.kind == "overlap":
-        figure.subplots().hist(found, 40, (0, 1), color=THEIRS)
+        figure.subplots().hist(found, 40, range=(0, 1), color=THEIRS)
         figure.axes[0].set(xlabel="Dice", ylabel="Images")
     elif scatter.kind == "probability":
         _roc(figure.add_subplot(121), found, true > 0, scatter.threshold or 0.5)

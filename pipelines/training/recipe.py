@@ -11,6 +11,8 @@ import numpy as np
 from torch import nn
 
 from chestnode.pipelines.arrays import Floats, Labels, Mask
+from chestnode.pipelines.ct import lungs as ct_lungs
+from chestnode.pipelines.cxr import lungs as cxr_lungs
 from chestnode.pipelines.networks.catalogue import ARCHITECTURES
 from chestnode.pipelines.networks.runtime import restore
 from chestnode.pipelines.networks.storage import load_backbone
@@ -72,9 +74,9 @@ class Recipe(ABC, Generic[C, Outcome]):
     @abstractmethod
     def cases(self) -> list[C]: ...
 
-    @abstractmethod
     def stratum(self, case: C) -> str:
         """What folds should have equal shares of."""
+        return case.source
 
     @abstractmethod
     def fit(self, train: Sequence[C], val: Sequence[C], run: Run) -> nn.Module: ...
@@ -93,6 +95,12 @@ class Recipe(ABC, Generic[C, Outcome]):
 
     def marks(self, network: nn.Module, case: C) -> Marks:
         return Marks()
+
+    def film_lungs(self, canvas: Floats) -> Labels:
+        return cxr_lungs.segment_lungs(self.earlier_stage("cxr-lungs"), canvas)
+
+    def scan_lungs(self, hu: Floats) -> Labels:
+        return ct_lungs.segment_lungs(self.earlier_stage("ct-lungs"), hu)
 
     def require(self, enough: object) -> None:
         if not enough:

@@ -15,10 +15,10 @@ from chestnode.pipelines.arrays import CONSOLIDATION, EFFUSION, GROUND_GLASS, LO
 from chestnode.pipelines.components import extent
 from chestnode.pipelines.ct.grid import STEP_MM, to_grid
 from chestnode.pipelines.networks.lungmask import STORED_LOBES
+from chestnode.pipelines.tables.cells import Value, number, optional_number, quantity
+from chestnode.pipelines.tables.reading import read_table
 from chestnode.pipelines.training.cases import Case, common_fields, is_site
-from chestnode.pipelines.training.cells import Value, number, optional_number, quantity
 from chestnode.pipelines.training.markers import MARKERS
-from chestnode.pipelines.training.tables import read_table
 
 THICK_MM = 8
 SHORT_NAMES = {name: f"{name[0]}{name.split('_')[1][0]}l" for name in LOBES}

@@ -11,7 +11,7 @@ import torch
 from sklearn.model_selection import StratifiedGroupKFold
 
 from chestnode.pipelines.networks.storage import serialise
-from chestnode.pipelines.training.cells import SPLITS
+from chestnode.pipelines.tables.cells import SPLITS
 from chestnode.pipelines.training.loop import Run, Tracker, untracked
 from chestnode.pipelines.training.options import Note, Options
 from chestnode.pipelines.training.recipe import C, Recipe

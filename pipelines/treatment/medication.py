@@ -6,11 +6,11 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from chestnode.pipelines.training.cells import DateOrder, Dates, identifier
-from chestnode.pipelines.training.tables import Row, TableError, plain, read_table
+from chestnode.pipelines.tables.cells import PATIENT_TITLES, DateOrder, Dates, identifier
+from chestnode.pipelines.tables.reading import Row, TableError, plain, read_table
 
 _TITLES = {
-    "patient": "patient patientid mrn",
+    "patient": PATIENT_TITLES,
     "drug": "drug medication medicine",
     "start": "start startdate from",
     "end": "end enddate stop stopdate to until",

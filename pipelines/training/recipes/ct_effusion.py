@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from chestnode.pipelines.arrays import EFFUSION, Mask
 from chestnode.pipelines.ct.effusion import fluid_in_slices, segment_effusion, soft_tissue
 from chestnode.pipelines.ct.grid import CONTEXT, VOXEL_ML, in_context
-from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.imaging.volume import AIR_HU
 from chestnode.pipelines.training import augment, credits, painting
 from chestnode.pipelines.training.figures import Figure, Overlap, Point, Scatter, measure, pooled_dice
@@ -95,9 +94,6 @@ class CtEffusion(Recipe[Scan, Fluid]):
         """A mask without classes says nothing of effusion."""
         return [s for s in read_scans(self.data) if s.lesions_by == "people" and replace(s).classes.any()]
 
-    def stratum(self, case: Scan) -> str:
-        return case.source
-
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
         network, scans = self.starting(run, nn.Module), [*train, *val]
         volumes = [scan for scan in scans if not scan.is_slice]
@@ -125,7 +121,7 @@ class CtEffusion(Recipe[Scan, Fluid]):
         return network
 
     def _fluid(self, network: nn.Module, case: Scan) -> Mask:
-        lungs = segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
+        lungs = self.scan_lungs(case.hu)
         return (fluid_in_slices if case.is_slice else segment_effusion)(network, case.hu, lungs)
 
     def observe(self, network: nn.Module, case: Scan) -> Fluid:
@@ -165,7 +161,7 @@ class CtEffusion(Recipe[Scan, Fluid]):
     def scatters(self, outcomes: Sequence[Fluid]) -> list[Scatter]:
         wet = [o for o in outcomes if o.true_ml]
         volumes = [Point(o.scan, o.volume_ml, o.true_ml) for o in outcomes if not o.scan.is_slice]
-        overlaps = [Point(o.scan, 2 * o.pipeline.common / o.pipeline.total) for o in wet]
+        overlaps = [Point(o.scan, o.pipeline.dice) for o in wet]
         return [Scatter("Effusion", "overlap", overlaps), Scatter("Effusion, ml", "quantity", volumes)]
 
     def marks(self, network: nn.Module, case: Scan) -> Marks:

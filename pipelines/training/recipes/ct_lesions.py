@@ -14,7 +14,6 @@ from chestnode.pipelines.arrays import CONSOLIDATION, GROUND_GLASS, Floats, Mask
 from chestnode.pipelines.ct.grid import CONTEXT, in_context, scaled
 from chestnode.pipelines.ct.lesions import segment_lesions
 from chestnode.pipelines.ct.lobes import doubt, segment_lobes
-from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.ct.quantities import measure_extent
 from chestnode.pipelines.findings import Extent
 from chestnode.pipelines.imaging.volume import AIR_HU
@@ -87,9 +86,6 @@ class CtLesions(Recipe[Scan, tuple[Readings, Repeats | None]]):
         clear = [scan for scan in scans if scan.is_clear][: MOST_CLEAR if self.at_site else None]
         return [scan for scan in scans if scan.lesions_by or scan in clear]
 
-    def stratum(self, case: Scan) -> str:
-        return case.source
-
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
         self.require(any(scan.lesions_by for scan in (*train, *val)))
         network = self.starting(run, nn.Module)
@@ -139,7 +135,7 @@ class CtLesions(Recipe[Scan, tuple[Readings, Repeats | None]]):
 
     def observe(self, network: nn.Module, case: Scan) -> tuple[Readings, Repeats | None]:
         def measured(hu: Floats) -> Extent:
-            lungs = segment_lungs(self.earlier_stage("ct-lungs"), hu)
+            lungs = self.scan_lungs(hu)
             lobes = segment_lobes(self._lobe_network, hu, lungs)
             return measure_extent(hu, lungs, None if doubt(lobes) else lobes, segment_lesions(network, hu, lungs))
 
@@ -162,5 +158,5 @@ class CtLesions(Recipe[Scan, tuple[Readings, Repeats | None]]):
         ]
 
     def marks(self, network: nn.Module, case: Scan) -> Marks:
-        lungs = segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
+        lungs = self.scan_lungs(case.hu)
         return Marks(segment_lesions(network, case.hu, lungs) > 0, case.lesions)

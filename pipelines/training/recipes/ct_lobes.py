@@ -92,9 +92,6 @@ class CtLobes(Recipe[Scan, Trial]):
         imaged = {scan.patient for scan in scans if scan.has_image and not self.at_site}
         return [replace(scan, split="test", trainable=False) if scan.patient in imaged else scan for scan in scans]
 
-    def stratum(self, case: Scan) -> str:
-        return case.source
-
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
         network, maps = self.starting(run, LobeNet), [*train, *val]
         overlap = DiceLoss(softmax=False, batch=True)

@@ -71,9 +71,6 @@ class CtLungs(Recipe[Scan, Outline]):
         # The rule that made the tumour scan's mask left the tumour out, which must not be learnt.
         return [s for s in read_scans(self.data) if (s.lungs_by or s.finding == "no-lung") and s.finding != "tumour"]
 
-    def stratum(self, case: Scan) -> str:
-        return case.source
-
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
         network = self.starting(run, nn.Module)
         scans = [*train, *val]

@@ -15,9 +15,9 @@ from chestnode.pipelines.imaging.volume import AIR_HU
 from chestnode.pipelines.networks.regressors import PROJECTION_BACKBONE, Regressor, Target, VolumeRegressor, regressor
 from chestnode.pipelines.networks.runtime import restore
 from chestnode.pipelines.networks.storage import load_backbone
+from chestnode.pipelines.tables.cells import Value
 from chestnode.pipelines.training import augment
 from chestnode.pipelines.training.cell_training import chest_layers, fit_cells, rescanned
-from chestnode.pipelines.training.cells import Value
 from chestnode.pipelines.training.features import Features
 from chestnode.pipelines.training.figures import Figure, Point, Scatter, correlation, measure
 from chestnode.pipelines.training.loop import DEVICE, Run, optimise

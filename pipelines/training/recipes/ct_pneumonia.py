@@ -23,7 +23,6 @@ from chestnode.pipelines.ct.diagnosis import (
     region_image,
 )
 from chestnode.pipelines.ct.lesions import segment_lesions
-from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.findings import FLOOR_PERCENT, Pattern
 from chestnode.pipelines.networks.architectures import RegionClassifier
 from chestnode.pipelines.networks.runtime import predict, restore
@@ -197,7 +196,7 @@ class CtPneumonia(Recipe[Scan, Diagnosis | None]):
         return network
 
     def _segmented(self, hu: Floats) -> tuple[Labels, Mask]:
-        lungs = segment_lungs(self.earlier_stage("ct-lungs"), hu)
+        lungs = self.scan_lungs(hu)
         return lungs, segment_lesions(self.earlier_stage("ct-lesions"), hu, lungs) > 0
 
     def observe(self, network: nn.Module, case: Scan) -> Diagnosis | None:

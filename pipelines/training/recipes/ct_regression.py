@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from chestnode.pipelines.ct.estimates import INVOLVED, cropped, disagreement, estimate
 from chestnode.pipelines.ct.lesions import segment_lesions
-from chestnode.pipelines.ct.lungs import segment_lungs
 from chestnode.pipelines.findings import Estimate
 from chestnode.pipelines.networks.regressors import VolumeRegressor
 from chestnode.pipelines.training import credits
@@ -59,9 +58,6 @@ class CtRegression(Recipe[Scan, Regressed]):
     def cases(self) -> list[Scan]:
         return [scan for scan in CtLesions(self.data, self.registry).cases() if not scan.is_slice]
 
-    def stratum(self, case: Scan) -> str:
-        return case.source
-
     def fit(self, train: Sequence[Scan], val: Sequence[Scan], run: Run) -> nn.Module:
         network = self.starting(run, VolumeRegressor)
         if not run.tunes:
@@ -97,7 +93,7 @@ class CtRegression(Recipe[Scan, Regressed]):
 
     def observe(self, network: nn.Module, case: Scan) -> Regressed:
         assert isinstance(network, VolumeRegressor)
-        lungs = segment_lungs(self.earlier_stage("ct-lungs"), case.hu)
+        lungs = self.scan_lungs(case.hu)
         lung, lesions = lungs > 0, segment_lesions(self.earlier_stage("ct-lesions"), case.hu, lungs) > 0
         found, heat = estimate(network, case.hu, lung)[INVOLVED.name]
         in_lung, diseased = F.avg_pool3d(cropped(np.stack([lung, case.lesions]).astype(np.float32), lung), CELL) > 0.1

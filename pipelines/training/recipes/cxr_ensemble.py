@@ -15,13 +15,14 @@ from chestnode.pipelines.cxr.detection import INPUT_SIZE, covid_score, detect
 from chestnode.pipelines.networks.ensemble import END_TO_END, FROZEN, TASKS, FilmEnsemble
 from chestnode.pipelines.networks.storage import load_backbone
 from chestnode.pipelines.training import credits
+from chestnode.pipelines.training.detecting import Detecting, Reading, detection_figures
 from chestnode.pipelines.training.features import Features
 from chestnode.pipelines.training.figures import Figure, Point, Scatter, auc, measure
 from chestnode.pipelines.training.films import Film, read_films
 from chestnode.pipelines.training.loop import DEVICE, Run, optimise
 from chestnode.pipelines.training.randaugment import rand_augmented
 from chestnode.pipelines.training.recipe import Description, draw
-from chestnode.pipelines.training.recipes.cxr_pneumonia import CxrPneumonia, Detecting, Reading, detection_figures
+from chestnode.pipelines.training.recipes.cxr_pneumonia import CxrPneumonia
 from chestnode.pipelines.training.thresholds import Aim, choose_threshold
 from chestnode.weights.backbones import MEMBERS
 from chestnode.weights.registry import ENSEMBLE

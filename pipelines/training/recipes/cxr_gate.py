@@ -14,7 +14,6 @@ from chestnode.pipelines.arrays import Floats
 from chestnode.pipelines.components import extent
 from chestnode.pipelines.cxr.canvas import SIZE, resized, standardised, to_canvas
 from chestnode.pipelines.cxr.gate import INPUT_SIZE, check_lungs, check_unbroken, upright_turns
-from chestnode.pipelines.cxr.lungs import segment_lungs
 from chestnode.pipelines.imaging.field import exposed_field
 from chestnode.pipelines.imaging.scope import ADULT_YEARS
 from chestnode.pipelines.networks.architectures import FILM_KINDS, FilmClassifier
@@ -138,7 +137,7 @@ class CxrGate(Recipe[Film, Verdict]):
             outline(np.rot90(film, quarters).copy())
 
         def outline(canvas: Floats) -> None:
-            lungs = segment_lungs(self.earlier_stage("cxr-lungs"), canvas)
+            lungs = self.film_lungs(canvas)
             check_lungs(lungs)
             check_unbroken(canvas, lungs)
 

@@ -67,9 +67,6 @@ class CxrLungs(Recipe[Film, Overlap]):
     def cases(self) -> list[Film]:
         return [film for film in read_films(self.data) if film.has_mask and not film.refused]
 
-    def stratum(self, case: Film) -> str:
-        return case.source
-
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
         network = self.starting(run, FilmLungs, RESNET)
         freeze(network.backbone, up_to="layer1")

@@ -1,9 +1,6 @@
 """The probability of a pneumonia-like opacity on a film."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,92 +11,29 @@ from torch.nn import functional as F
 from chestnode.pipelines.arrays import Floats, Labels
 from chestnode.pipelines.cxr.canvas import standardised
 from chestnode.pipelines.cxr.crop import cropped, surroundings
-from chestnode.pipelines.cxr.detection import INPUT_SIZE, Detection, detect
-from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
+from chestnode.pipelines.cxr.detection import INPUT_SIZE, detect
+from chestnode.pipelines.cxr.lungs import split_zones
 from chestnode.pipelines.networks.architectures import FilmPneumonia
-from chestnode.pipelines.networks.ensemble import FilmEnsemble
 from chestnode.pipelines.training import augment, credits
-from chestnode.pipelines.training.figures import Figure, Point, Scatter, auc, measure
+from chestnode.pipelines.training.detecting import Detecting, Reading, detection_figures, has_opacity
+from chestnode.pipelines.training.figures import Figure, Scatter
 from chestnode.pipelines.training.films import Film, read_films
 from chestnode.pipelines.training.loop import DEVICE, Run, fast_precision, freeze, optimise
-from chestnode.pipelines.training.recipe import DENSENET, Description, Marks, Outcome, Recipe, draw
+from chestnode.pipelines.training.recipe import DENSENET, Description, draw
 from chestnode.pipelines.training.thresholds import Aim, choose_threshold
 
 BATCH = 16
 OTHER_TARGET = 0.2
 
 
-@dataclass(frozen=True)
-class Reading:
-    film: Film
-    probability: float
-    threshold: float
-    peak_in_box: bool
-    lung_in_box: float
-    """How often a random point of the lungs would hit a box."""
-
-    @classmethod
-    def of(cls, film: Film, detection: Detection, lungs: Labels) -> "Reading":
-        hit = bool(detection.heat.any() and film.boxed.flat[detection.heat.argmax()])
-        return cls(film, detection.probability, detection.threshold, hit, float(film.boxed[lungs > 0].mean()))
-
-    @property
-    def positive(self) -> bool:
-        return self.probability >= self.threshold
-
-
-def _has_opacity(film: Film) -> bool | None:
-    """None where the label is about the patient, or was mined from a report, and says too little about the film."""
-    if film.read_by_radiologist:
-        return film.finding == "pneumonia"
-    if film.extent is not None:
-        return True if film.extent >= 2 else False if film.extent < 0.5 else None
-    if film.brixia is not None:
-        return True if sum(film.brixia) >= 4 else False if sum(film.brixia) == 0 else None
-    if film.finding == "normal":
-        return False
-    return True if film.source == "cohen" and film.finding == "pneumonia" else None
-
-
 def _opacity_map(film: Film, lungs: Labels) -> tuple[Floats, Floats]:
     """Where the opacity is, and where that is known."""
     opacity = film.boxed.astype(np.float32)
-    known = np.full_like(opacity, bool(film.boxes) or not _has_opacity(film))
+    known = np.full_like(opacity, bool(film.boxes) or not has_opacity(film))
     if film.brixia is not None:
         for zone, score in zip(split_zones(lungs).values(), film.brixia, strict=True):
             opacity[zone], known[zone] = score >= 2, score != 1
     return opacity, known
-
-
-class Detecting(Recipe[Film, Outcome]):
-    """What the recipes of the opacity's probability share."""
-
-    @cached_property
-    def _lungs_of(self) -> dict[str, Labels]:
-        return {}
-
-    def lungs(self, film: Film) -> Labels:
-        if film.id not in self._lungs_of:
-            self._lungs_of[film.id] = segment_lungs(self.earlier_stage("cxr-lungs"), film.canvas)
-        return self._lungs_of[film.id]
-
-    def set_threshold(self, network: nn.Module, films: Sequence[Film], aim: Aim) -> float:
-        assert isinstance(network, FilmPneumonia | FilmEnsemble)
-        read = [] if aim.threshold else [film for film in films if film.read_by_radiologist]
-        truth = [film.finding == "pneumonia" for film in read]
-        self.require(aim.threshold or len(set(truth)) == 2)
-        found = [detect(network, film.canvas, self.lungs(film)).probability for film in read]
-        return float(network.threshold.fill_(choose_threshold(found, truth, aim)))
-
-    def marks(self, network: nn.Module, case: Film) -> Marks:
-        assert isinstance(network, FilmPneumonia | FilmEnsemble)
-        return Marks(true=case.boxed, heat=detect(network, case.canvas, self.lungs(case)).heat)
-
-    @staticmethod
-    def opacity(readings: Sequence[Reading]) -> Scatter:
-        read = [o for o in readings if o.film.read_by_radiologist]
-        points = [Point(o.film, o.probability, o.film.finding == "pneumonia") for o in read]
-        return Scatter("Pneumonia-like opacity", "probability", points, readings[0].threshold)
 
 
 class CxrPneumonia(Detecting[Reading]):
@@ -124,11 +58,11 @@ class CxrPneumonia(Detecting[Reading]):
     )
 
     def cases(self) -> list[Film]:
-        films = [film for film in read_films(self.data) if film.in_scope and _has_opacity(film) is not None]
+        films = [film for film in read_films(self.data) if film.in_scope and has_opacity(film) is not None]
         return [film for film in films if film.read_by_radiologist or not self.at_site]
 
     def stratum(self, case: Film) -> str:
-        return f"{case.finding} {case.view}" if case.read_by_radiologist else f"{_has_opacity(case)}"
+        return f"{case.finding} {case.view}" if case.read_by_radiologist else f"{has_opacity(case)}"
 
     def _layers(self, film: Film) -> Tensor:
         lungs = self.lungs(film)
@@ -136,7 +70,7 @@ class CxrPneumonia(Detecting[Reading]):
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
         read = [film for film in val if film.read_by_radiologist]
-        self.require(all(len(set(map(_has_opacity, films))) == 2 for films in (train, read)))
+        self.require(all(len(set(map(has_opacity, films))) == 2 for films in (train, read)))
         network = self.starting(run, FilmPneumonia, DENSENET)
         freeze(network.backbone, up_to="transition2")
         if not run.tunes:
@@ -160,8 +94,8 @@ class CxrPneumonia(Detecting[Reading]):
             (group(read_as("other", "AP"), OTHER_TARGET), 0.08),
             (group(read_as("other", "PA"), OTHER_TARGET), 0.08),
             (group(lambda f: f.source == "nih" and not f.read_by_radiologist, 0.05), 0.17),
-            (group(lambda f: f.source != "nih" and _has_opacity(f), 1), 0.16),
-            (group(lambda f: f.source != "nih" and not _has_opacity(f), 0), 0.05),
+            (group(lambda f: f.source != "nih" and has_opacity(f), 1), 0.16),
+            (group(lambda f: f.source != "nih" and not has_opacity(f), 0), 0.05),
         ]
 
         def loss(generator: np.random.Generator) -> Tensor:
@@ -185,7 +119,7 @@ class CxrPneumonia(Detecting[Reading]):
 
     def _calibrate(self, network: FilmPneumonia, films: Sequence[Film]) -> None:
         logits = np.array([detect(network, film.canvas, self.lungs(film)).logit for film in films])
-        truth = [_has_opacity(film) for film in films]
+        truth = [has_opacity(film) for film in films]
         platt = LogisticRegression().fit(logits[:, None], truth)
         network.calibration = torch.tensor([platt.coef_[0, 0], platt.intercept_[0]], dtype=torch.float32)
         network.threshold.fill_(choose_threshold(platt.predict_proba(logits[:, None])[:, 1], truth, Aim()))
@@ -200,50 +134,3 @@ class CxrPneumonia(Detecting[Reading]):
 
     def scatters(self, outcomes: Sequence[Reading]) -> list[Scatter]:
         return [self.opacity(outcomes)]
-
-
-def detection_figures(outcomes: Sequence[Reading]) -> list[Figure]:
-    def area(name: str, among: Sequence[Reading]) -> Figure:
-        scores = [(o.film.patient, o.probability, bool(_has_opacity(o.film))) for o in among]
-        views = [(o.film.patient, o.film.view == "AP", bool(_has_opacity(o.film))) for o in among]
-        return measure(f"AUC, {name}", scores, auc, baseline=views)
-
-    def right(name: str, among: Sequence[Reading]) -> Figure:
-        return measure(name, [(o.film.patient, o.positive == _has_opacity(o.film)) for o in among])
-
-    read = [o for o in outcomes if o.film.read_by_radiologist]
-    sick, normal, other = ([o for o in read if o.film.finding == f] for f in ("pneumonia", "normal", "other"))
-    elsewhere = [o for o in outcomes if not o.film.read_by_radiologist and o.film.source != "nih"]
-    found = [o for o in sick if o.positive and o.film.boxes]
-    prevalence = len(sick) / max(len(read), 1)
-    subgroups: dict[str, Callable[[Film], bool]] = {
-        "AP": lambda film: film.view == "AP",
-        "PA": lambda film: film.view == "PA",
-        "women": lambda film: film.sex == "F",
-        "men": lambda film: film.sex == "M",
-        "under 55": lambda film: (film.age_years or math.inf) < 55,
-        "55 and over": lambda film: (film.age_years or 0) >= 55,
-    }
-    return [
-        area("pneumonia against normal", sick + normal),
-        *(area(f"against normal: {name}", [o for o in sick + normal if of(o.film)]) for name, of in subgroups.items()),
-        replace(area("pneumonia against normal and other", read), decides=True),
-        right("Sensitivity", sick),
-        right("Specificity, normal and other", normal + other),
-        right("Specificity, normal", normal),
-        right("Specificity, other", other),
-        measure(
-            "Brier score",
-            [(o.film.patient, (o.probability - bool(_has_opacity(o.film))) ** 2) for o in read],
-            baseline=[(o.film.patient, (prevalence - bool(_has_opacity(o.film))) ** 2) for o in read],
-            lower_is_better=True,
-        ),
-        measure(
-            "Grad-CAM peak inside a box, of the boxed films called positive",
-            [(o.film.patient, o.peak_in_box) for o in found],
-            baseline=[(o.film.patient, o.lung_in_box) for o in found],
-        ),
-        area("sources other than NIH", elsewhere),
-        right("Sensitivity, sources other than NIH", [o for o in elsewhere if _has_opacity(o.film)]),
-        right("Specificity, sources other than NIH", [o for o in elsewhere if not _has_opacity(o.film)]),
-    ]

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import ZONES, Floats, Labels
 from chestnode.pipelines.cxr.canvas import to_canvas
-from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
+from chestnode.pipelines.cxr.lungs import split_zones
 from chestnode.pipelines.cxr.progression import change_heat, zone_inputs
 from chestnode.pipelines.cxr.severity import Scores, score_zones
 from chestnode.pipelines.networks.architectures import FilmSeverity
@@ -80,13 +80,10 @@ class CxrProgression(Recipe[Film, Reading]):
         read = Counter(film.patient for film in films if film.read_by_radiologist)
         return [f for f in films if f.extent is not None or f.brixia or (f.read_by_radiologist and read[f.patient] > 1)]
 
-    def stratum(self, case: Film) -> str:
-        return case.source
-
     def _scored(self, film: Film, pixels: Floats) -> tuple[Scores, Labels]:
         """`pixels` are the film's canvas, or a changed or cropped copy of it."""
         canvas, aspect = to_canvas(pixels), film.aspect * pixels.shape[0] / pixels.shape[1]
-        lungs = segment_lungs(self.earlier_stage("cxr-lungs"), canvas)
+        lungs = self.film_lungs(canvas)
         return score_zones(self._severity, canvas, lungs, aspect), lungs
 
     def _retakes(self, film: Film, lungs: Labels) -> dict[str, Scores]:

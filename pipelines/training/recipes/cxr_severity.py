@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import ZONES, Floats, Labels
 from chestnode.pipelines.cxr.canvas import resized
-from chestnode.pipelines.cxr.lungs import segment_lungs, split_zones
+from chestnode.pipelines.cxr.lungs import split_zones
 from chestnode.pipelines.cxr.profile import distance, film_features
 from chestnode.pipelines.cxr.severity import INPUT_SIZE, WORST, Scores, network_input, score_zones, zone_layers
 from chestnode.pipelines.networks.architectures import FilmSeverity, zone_cover
@@ -163,7 +163,7 @@ class CxrSeverity(Recipe[Film, Reading | None]):
             nn.init.constant_(network.head.bias, -0.7)
 
         def sample(film: Film) -> tuple[Tensor, Tensor]:
-            lungs = self._lungs(film)
+            lungs = self.film_lungs(film.canvas)
             mean = np.nan if film.extent is None else POINTS_PER_EXTENT * film.extent / 6
             labels = torch.from_numpy(np.stack([*_bounds(film, lungs), np.full(6, mean, np.float32)]))
             return (zone_layers(film.canvas, lungs) * 255).round().byte().to(DEVICE), labels[None].to(DEVICE)
@@ -193,7 +193,7 @@ class CxrSeverity(Recipe[Film, Reading | None]):
 
     def anchor_profile(self, network: FilmSeverity, films: Sequence[Film]) -> None:
         def features(among: Sequence[Film]) -> list[Tensor]:
-            outlined = ((film, self._lungs(film)) for film in among[:ANCHOR_FILMS])
+            outlined = ((film, self.film_lungs(film.canvas)) for film in among[:ANCHOR_FILMS])
             return [film_features(score_zones(network, film.canvas, lungs, film.aspect)) for film, lungs in outlined]
 
         scored = sorted(films, key=lambda film: (grade(film) is None, grade(film) or 0))
@@ -203,9 +203,6 @@ class CxrSeverity(Recipe[Film, Reading | None]):
         network.normal = torch.stack(features(clearest)).mean(0)
         network.worst_distance = torch.tensor(median(distance(film, network.normal) for film in features(worst)))
 
-    def _lungs(self, film: Film) -> Labels:
-        return segment_lungs(self.earlier_stage("cxr-lungs"), film.canvas)
-
     def observe(self, network: nn.Module, case: Film) -> Reading | None:
         assert isinstance(network, FilmSeverity)
         if not (case.read_by_radiologist or label_kind(case) in ("brixia", "extent")):
@@ -214,7 +211,7 @@ class CxrSeverity(Recipe[Film, Reading | None]):
         def scores(canvas: Floats) -> Scores:
             return score_zones(network, canvas, lungs, case.aspect)
 
-        lungs = self._lungs(case)
+        lungs = self.film_lungs(case.canvas)
         zones = split_zones(lungs)
         opacity = zones["right_middle"] | zones["right_lower"]
         painted = scores(with_opacity(case.canvas, opacity)).zones if label_kind(case) == "normal" else None
@@ -295,4 +292,4 @@ class CxrSeverity(Recipe[Film, Reading | None]):
         ]
 
     def marks(self, network: nn.Module, case: Film) -> Marks:
-        return Marks(self._lungs(case))
+        return Marks(self.film_lungs(case.canvas))

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import Floats
-from chestnode.pipelines.cxr.lungs import segment_lungs
 from chestnode.pipelines.cxr.sides import (
     CLEAR_LOGIT,
     INPUT_SIZE,
@@ -61,7 +60,7 @@ class CxrSides(Recipe[Film, Verdict]):
         return case.finding
 
     def _layers(self, canvas: Floats) -> Tensor | None:
-        lungs = segment_lungs(self.earlier_stage("cxr-lungs"), canvas)
+        lungs = self.film_lungs(canvas)
         return chest_layers(canvas, lungs) if lungs.any() else None
 
     def fit(self, train: Sequence[Film], val: Sequence[Film], run: Run) -> nn.Module:
@@ -95,7 +94,7 @@ class CxrSides(Recipe[Film, Verdict]):
 
     def observe(self, network: nn.Module, case: Film) -> Verdict:
         def logit(canvas: Floats) -> float:
-            lungs = segment_lungs(self.earlier_stage("cxr-lungs"), canvas)
+            lungs = self.film_lungs(canvas)
             return reversal_logit(network, canvas, lungs) if lungs.any() else 0.0
 
         return Verdict(case, logit(case.canvas), logit(np.fliplr(case.canvas).copy()))

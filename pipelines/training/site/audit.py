@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chestnode.pipelines.imaging.instances import Kind
-from chestnode.pipelines.training.cells import SPLITS
+from chestnode.pipelines.tables.cells import SPLITS
 from chestnode.pipelines.training.figures import auc, correlation
 from chestnode.pipelines.training.markers import MARKERS
 from chestnode.pipelines.training.site.labels import FLAGS, MASKS, SCORES, Labelled, Table

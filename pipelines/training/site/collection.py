@@ -11,9 +11,10 @@ from pathlib import Path
 
 from chestnode.pipelines.imaging.instances import Kind
 from chestnode.pipelines.networks.models import Models
-from chestnode.pipelines.spreadsheets import as_text
+from chestnode.pipelines.tables.cells import SPLITS
+from chestnode.pipelines.tables.reading import TableError
+from chestnode.pipelines.tables.writing import as_text
 from chestnode.pipelines.training.cases import AUDIT_FILE
-from chestnode.pipelines.training.cells import SPLITS
 from chestnode.pipelines.training.films import BRIXIA_COLUMNS
 from chestnode.pipelines.training.loop import Tracker
 from chestnode.pipelines.training.markers import MARKERS
@@ -22,7 +23,7 @@ from chestnode.pipelines.training.site.audit import Audit, Entry
 from chestnode.pipelines.training.site.labels import IMAGES, Labelled, Table
 from chestnode.pipelines.training.site.sources import LeftOut, Source, study_of
 from chestnode.pipelines.training.site.studies import Study, pseudonym, store_study
-from chestnode.pipelines.training.tables import TableError
+from chestnode.weights.files import write_whole
 from chestnode.weights.registry import Registry
 
 SHARES = (0.65, 0.8)
@@ -84,8 +85,7 @@ class _Reader:
             return Study.model_validate_json(known.read_bytes())
         with self._source.files(uid) as paths:
             study = store_study(paths, row.masks, self._models(), self._data, known.stem)
-        known.with_suffix(".partial").write_text(study.model_dump_json(), encoding="utf-8")
-        known.with_suffix(".partial").replace(known)
+        write_whole(known, study.model_dump_json().encode())
         return study
 
     def remove_others(self, kept: set[str]) -> None:

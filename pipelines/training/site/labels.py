@@ -6,11 +6,11 @@ from datetime import date
 from pathlib import Path
 
 from chestnode.pipelines.imaging.instances import is_uid
-from chestnode.pipelines.training import cells
-from chestnode.pipelines.training.cells import DateOrder, Dates, Value
+from chestnode.pipelines.tables import cells
+from chestnode.pipelines.tables.cells import DateOrder, Dates, Value
+from chestnode.pipelines.tables.reading import Row, TableError, plain, read_table
 from chestnode.pipelines.training.films import BRIXIA_COLUMNS
 from chestnode.pipelines.training.markers import MARKERS
-from chestnode.pipelines.training.tables import Row, TableError, plain, read_table
 
 MASKS = ("lungs", "lobes", "lesions")
 FLAGS = ("pneumonia", "covid")
@@ -18,11 +18,10 @@ SCORES = {"extent": 8} | dict.fromkeys(BRIXIA_COLUMNS, 3)
 IMAGES = {"lateral": "lateral", "child": "paediatric", "not_chest": "non-chest", "cut_off": "partial-chest"}
 """What a film may be instead of `frontal`, with the collection's word for it."""
 
-PATIENT_TITLES = "patient patientid mrn"
 _TITLES = {
     "accession": "accessionnumber accessionno accessionnr accno acc",
     "study_uid": "studyinstanceuid",
-    "patient": PATIENT_TITLES,
+    "patient": cells.PATIENT_TITLES,
     "date": "labdate sampledate",
     "covid": "covid19",
     "spo2": "sao2 saturation oxygensaturation o2sat",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from chestnode.pipelines.imaging.folders import files_under, find_studies
-from chestnode.pipelines.training.cells import may_mean, unpadded
+from chestnode.pipelines.tables.cells import may_mean, unpadded
 from chestnode.pipelines.training.loop import Tracker
 
 

@@ -23,7 +23,7 @@ from chestnode.pipelines.imaging.radiograph import read_radiograph
 from chestnode.pipelines.imaging.scope import age_years, check_one_patient
 from chestnode.pipelines.networks.models import Models
 from chestnode.pipelines.refusal import Refusal
-from chestnode.pipelines.training.cells import unpadded
+from chestnode.pipelines.tables.cells import unpadded
 from chestnode.pipelines.training.site.masks import film_lungs, scan_masks
 from chestnode.pipelines.training.site.sources import LeftOut
 

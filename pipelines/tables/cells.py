@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 from dateutil import parser
 
-from chestnode.pipelines.training.tables import Row, TableError
+from chestnode.pipelines.tables.reading import Row, TableError
 
 SPLITS = ("train", "val", "test")
+PATIENT_TITLES = "patient patientid mrn"
 DateOrder = Literal["dmy", "mdy"]
 
 _MISSING = re.compile(r"|[-–—?.]+|#?n[/.]?[ad]\.?|nan|null|missing|unknown|not (done|measured|available)", re.I)  # noqa: RUF001
