@@ -13,7 +13,7 @@ from tests.programs import Node, http
 
 SIZES = 1000, 10_000, 100_000
 A_WEEK = 2000
-"""Studies, of patients who have four each."""
+"""Studies, of patients who have four each. One study in fifty has 300 images."""
 
 
 def fill(ledger, count):
@@ -44,6 +44,8 @@ def fill(ledger, count):
     with ledger.transaction() as connection:
         for into, rows in ((schema.studies, studies), (schema.history, history), (schema.outbox, outbox)):
             connection.execute(into.insert(), rows)
+        images = [(n, f"1.{n}.{i}") for n in range(1, count + 1) for i in range(1 if n % 50 else 300)]
+        connection.exec_driver_sql("INSERT INTO instances (study_id, uid, digest) VALUES (?, ?, '')", images)
 
 
 def timings(folder, count):

@@ -8,7 +8,7 @@ from pydicom.sr.coding import Code
 
 from chestnode.daemon.config import Listener, Peer
 from chestnode.daemon.demo.harness import RESULT_CLASSES
-from chestnode.daemon.dimse import archive, entity, listener
+from chestnode.daemon.dimse import archive, entity, storing
 from chestnode.daemon.dimse.commitment import COMMITMENT
 from chestnode.daemon.reports import codes
 from chestnode.daemon.reports.identity import read_identity
@@ -52,7 +52,7 @@ def test_what_is_received():
     assert kinds == instances.IMAGE_CLASSES | {uid.SecondaryCaptureImageStorage: "film"}
     assert re.findall(r"\b[A-Z]{2}\b", table("Classes received")[-1][2]) == list(instances.FILM_MODALITIES)
     assert column(1, "Transfer syntaxes received") == list(decoding.TRANSFER_SYNTAXES)
-    statuses = listener.SUCCESS, listener.OUT_OF_RESOURCES, listener.CANNOT_UNDERSTAND, listener.TOO_LARGE
+    statuses = storing.SUCCESS, storing.OUT_OF_RESOURCES, storing.CANNOT_UNDERSTAND, storing.TOO_LARGE
     assert column(0, "Statuses returned") == [f"{status:04X}" for status in statuses]
 
 

@@ -76,6 +76,7 @@ def test_the_tables_and_the_python_run(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("page", PAGES[: -len(list(needs.ROOT.glob("weights/*.md")))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (path := page.parent / target if target else page).exists(), target
+        path = page.parent / target if target else page
+        assert path.exists(), target
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in headings], anchor

@@ -48,7 +48,7 @@ def test_the_ensemble_trains_end_to_end_and_then_stores_its_backbones(tmp_path, 
     ]
     network = recipe.fit(films, films, run(tmp_path, end_to_end=True))
     assert len(serialise(network)) > 100 * len(Registry().read(ENSEMBLE))
-    assert all((colours.weight != 1).any() for colours in network.colours)
+    assert all(colours.bias.any() for colours in network.colours)  # They start at 0, before the backbones.
 
 
 @pytest.mark.parametrize("variant", ["whole-3d", "whole-blended", "lungs-voting"])

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from chestnode.daemon.cli.console import printable
@@ -16,10 +17,11 @@ def print_studies(studies: list[dict[str, Any]], as_json: bool) -> None:
     if not studies:
         print("No studies.")
         return
-    print(_ROW.format("Study", "Received", "State", "Modality", "Images", "Study Instance UID"))
+    lines = [_ROW.format("Study", "Received", "State", "Modality", "Images", "Study Instance UID")]
+    modality = cache(printable)
     for study in studies:
-        received = f"{datetime.fromisoformat(study['received_at']).astimezone():%Y-%m-%d %H:%M}"
-        cells = study["state"], printable(study["modality"]), study["images"], study["study_instance_uid"]
-        print(_ROW.format(study["id"], received, *cells))
-        for note in filter(None, (study["reason"], study["problem"])):
-            print(f"{'':8}{note}")
+        received = datetime.fromisoformat(study["received_at"]).astimezone().isoformat(" ")[:16]
+        cells = study["state"], modality(study["modality"]), study["images"], study["study_instance_uid"]
+        lines.append(_ROW.format(study["id"], received, *cells))
+        lines += [f"{'':8}{note}" for note in (study["reason"], study["problem"]) if note]
+    print("\n".join(lines))

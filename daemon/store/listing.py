@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import func, select
 
 from chestnode.daemon.states import State
-from chestnode.daemon.store.events import moment
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.schema import Delivery, instances, outbox, studies
 
@@ -19,15 +18,19 @@ def list_studies(
     if not ledger.path.exists():
         return []
     images = select(func.count()).where(instances.c.study_id == studies.c.id).scalar_subquery()
-    pending = (outbox.c.study_id == studies.c.id) & (outbox.c.state == Delivery.PENDING)
-    waiting = select(outbox.c.peer + ": " + outbox.c.problem).where(pending).limit(1).scalar_subquery()
+    problem = func.max(outbox.c.peer + ": " + outbox.c.problem).label("problem")
+    pending = select(outbox.c.study_id, problem).where(outbox.c.state == Delivery.PENDING)
+    waiting = pending.group_by(outbox.c.study_id).subquery()
     query = select(
         studies.c.id,
         studies.c.uid.label("study_instance_uid"),
-        *studies.c["state", "modality", "received_at", "revision", "reason_code", "reason"],
+        *studies.c["state", "modality"],
+        func.strftime("%Y-%m-%dT%H:%M:%S+00:00", studies.c.received_at, "unixepoch").label("received_at"),
+        *studies.c["revision", "reason_code", "reason"],
         images.label("images"),
-        func.coalesce(studies.c.problem, waiting).label("problem"),
-    ).order_by(studies.c.id)
+        func.coalesce(studies.c.problem, waiting.c.problem).label("problem"),
+    )
+    query = query.outerjoin_from(studies, waiting, waiting.c.study_id == studies.c.id).order_by(studies.c.id)
     query = query.where(studies.c.state.in_(states) if states else studies.c.state != State.PURGED)
     if since:
         query = query.where(studies.c.received_at >= datetime.combine(since, time.min).timestamp())
@@ -36,4 +39,6 @@ def list_studies(
     if model:
         query = query.where(studies.c.models.contains(model, autoescape=True))
     with ledger.transaction() as connection:
-        return [{**row, "received_at": moment(row["received_at"])} for row in connection.execute(query).mappings()]
+        found = connection.execute(query)
+        keys = tuple(found.keys())
+        return [dict(zip(keys, row, strict=True)) for row in found.all()]
