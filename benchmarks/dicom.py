@@ -57,7 +57,8 @@ def round_trips(node, orthanc, name, make, repeats, priors=0):
         earlier, study = study[:priors], study[priors:]
         for prior in earlier:
             orthanc.store(prior)
-            node.store(prior)
+            with saved(node, prior) as folder:
+                send(node.port, folder)
             node.findings(prior)
         with saved(node, *study) as folder:
             # They take turns to go first, which costs more on a virtual machine.

@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.timing import row, seconds, table, timed
 from chestnode.daemon.store import schema
-from tests.programs import Node, http
+from tests.programs import Node, chestnode, http
 
 SIZES = 1000, 10_000, 100_000
 A_WEEK = 2000
@@ -57,8 +57,9 @@ def timings(folder, count):
         node.wait_until_ready()
         yield "The idle node, share of a core", f"{psutil.Process(node.process.pid).cpu_percent(3):.0f}%"
         pages = "/", "/ward", "/studies", "/studies?state=failed", "/studies/77", "/studies/77/patient", "/metrics"
-        commands = "--help", "studies", "studies --json", "studies --state failed", "show A77"
+        commands = "studies", "studies --json", "studies --state failed", "show A77"
         actions = {f"`{path}`": partial(http, node.web_port, path) for path in pages}
+        actions["`--help`"] = partial(chestnode, "--help")
         actions |= {f"`{words}`": partial(node.command, *words.split()) for words in commands}
         for name, action in actions.items():
             yield name, seconds(*(timed(action) for _ in range(3)))

@@ -13,6 +13,7 @@ from chestnode.daemon.store.history import History
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.studies import Studies
+from chestnode.daemon.work.bell import Bell
 from chestnode.daemon.work.commands import Commands
 from chestnode.daemon.work.control import Output
 from chestnode.daemon.work.dispatch import Dispatcher
@@ -27,16 +28,16 @@ from chestnode.daemon.work.searches import Searches
 class Node:
     def __init__(self, settings: Settings, ledger: Ledger, *, running: bool) -> None:
         self.live, self.ledger, self.spool = Live(settings), ledger, Spool(settings.data_dir)
-        self._running = running
+        self._running, self.bell = running, Bell()
         ledger.migrate()
         self.spool.prepare()
         arrivals, history = Arrivals(ledger, settings.listener.quiet_seconds), History(ledger)
         describe_older_studies(ledger, self.spool)
         self.studies, past = Studies(ledger), Past(history, self.spool)
-        self.intake = Intake(arrivals, self.spool, settings)
+        self.intake = Intake(arrivals, self.spool, settings, self.bell)
         self._retrieval = Retrieval(self.live, history, past, self.intake)
-        self.searches = Searches(self.live, history, self.intake, self._retrieval)
-        self.dispatcher = Dispatcher(self.live, self.studies, self.spool, past, self.searches)
+        self.searches = Searches(self.live, history, self.intake, self._retrieval, self.bell)
+        self.dispatcher = Dispatcher(self.live, self.studies, self.spool, past, self.searches, self.bell)
         holders = [self.dispatcher.holding, self.searches.holding, self.intake.holding]  # In the order of their locks.
         self.retention = Retention(self.live, ledger, self.spool, holders)
 

@@ -84,10 +84,10 @@ class _Service:
         stack.enter_context(control.serving(settings.data_dir, node.perform))
 
         self._scheduler = BackgroundScheduler(executors={"default": ThreadPoolExecutor(MOST_SWEEPS)}, timezone=UTC)
-        self._every(SWEEP_SECONDS, "searches", node.searches.sweep)
+        self._promptly("searches", node.searches.sweep)
         self._every(node.retention.interval_seconds, "retention", partial(node.retention.sweep, self._stopped.is_set))
         for number, worker in enumerate(self._workers):
-            self._every(SWEEP_SECONDS, f"worker {number}", partial(node.dispatcher.sweep, worker))
+            self._promptly(f"worker {number}", partial(node.dispatcher.sweep, worker))
         self._follow_peers()
         self._scheduler.start()
         stack.callback(self._scheduler.shutdown)
@@ -142,8 +142,11 @@ class _Service:
         for name in node.live.settings.destinations:
             if not self._scheduler.get_job(f"delivery {name}"):
                 courier = Courier(name, node.live, node.ledger, node.spool)
-                self._every(SWEEP_SECONDS, f"delivery {name}", partial(courier.deliver, self._stopped.is_set))
+                self._promptly(f"delivery {name}", partial(courier.deliver, self._stopped.is_set))
                 self._every(CONFIRM_SECONDS, f"commitment {name}", courier.confirm)
+
+    def _promptly(self, name: str, sweep: Callable[[], object]) -> None:
+        self._every(SWEEP_SECONDS, name, partial(self._node.bell.attend, sweep, SWEEP_SECONDS, self._stopped.is_set))
 
     def _every(self, seconds: float, name: str, sweep: Callable[[], object]) -> None:
         """APScheduler only runs the sweeps. What is due is in the ledger, so a run that it drops loses nothing."""

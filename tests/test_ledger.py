@@ -19,6 +19,7 @@ from chestnode.daemon.store.outbox import REFUSALS, Outbox
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.steering import Steering
 from chestnode.daemon.store.studies import Outcome, Studies
+from chestnode.daemon.work.bell import Bell
 from chestnode.daemon.work.intake import Intake
 from chestnode.daemon.work.routing import way_of
 from chestnode.pipelines.findings import Findings
@@ -216,7 +217,8 @@ def test_a_purged_ct_of_an_older_ledger_joins_the_history_when_it_is_fetched_aga
 
 def test_a_fetched_correction_holds_although_a_dose_report_comes_first(books, tmp_path):
     (spool := Spool(tmp_path)).prepare()
-    intake, (image, *_) = Intake(Arrivals(books.ledger, 0), spool, Settings(storage={"least_free_gb": 0})), samples.ct()
+    intake = Intake(Arrivals(books.ledger, 0), spool, Settings(storage={"least_free_gb": 0}), Bell())
+    image = samples.ct()[0]
     intake.receive("sender", image, b"first")
     intake.released("sender")
     with intake.fetching(image.StudyInstanceUID):

@@ -51,7 +51,8 @@ def test_what_is_left_after_so_many_days(tmp_path, fate, days, lost):
     commitments.asking({row.id: row.sop_uid for row in commitments.due("pacs")}, "7")
     commitments.answered("7", *([STORED.sop_uid] * (fate == answer) for answer in ("committed", "refused commitment")))
     node = Parts(Settings(data_dir=tmp_path, peers={"pacs": {"results": True}}), books.ledger, running=False)
-    node.spool.write_instance("1.2", "a", b"")
+    image = node.spool.instance("1.2", node.spool.write_instance("1.2", b""))
+    image.rename(image.with_stem("a"))
     node.spool.write_record("1.2", "r", b"")
     node.spool.write_results("1.2", 1, dict.fromkeys([*FILES, "findings.json"], b""))
     with books.ledger.transaction() as connection:

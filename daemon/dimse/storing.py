@@ -7,13 +7,14 @@ from weakref import WeakKeyDictionary
 
 import structlog
 from pydicom import Dataset
-from pynetdicom import evt
+from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION, evt
 from pynetdicom.association import Association
 from sqlalchemy.exc import OperationalError
 
 from chestnode.daemon import metrics
 from chestnode.daemon.config import Listener
 from chestnode.daemon.logs import describe
+from chestnode.daemon.reports.encoding import element
 from chestnode.pipelines.imaging.files import IDENTITY, parse
 
 log = structlog.get_logger()
@@ -65,8 +66,25 @@ def _gathered_bytes(association: Association) -> int:
     return int(gathered.tell()) if gathered else 0
 
 
+def as_file(event: evt.Event) -> bytes:
+    """The same as `event.encoded_dataset()`, which takes longer over these few elements than we do over the header."""
+    meta = b"".join(
+        element(keyword, value.encode("latin-1"))
+        for keyword, value in (
+            ("FileMetaInformationVersion", "\0\1"),
+            ("MediaStorageSOPClassUID", f"{event.request.AffectedSOPClassUID}"),
+            ("MediaStorageSOPInstanceUID", f"{event.request.AffectedSOPInstanceUID}"),
+            ("TransferSyntaxUID", event.context.transfer_syntax),
+            ("ImplementationClassUID", PYNETDICOM_IMPLEMENTATION_UID),
+            ("ImplementationVersionName", PYNETDICOM_IMPLEMENTATION_VERSION),
+        )
+    )
+    length = element("FileMetaInformationGroupLength", len(meta).to_bytes(4, "little"))
+    return b"".join((bytes(128), b"DICM", length, meta, event.encoded_dataset(include_meta=False)))
+
+
 def _store(event: evt.Event, receiver: Inbox, fetched: bool) -> int:
-    content, caller = event.encoded_dataset(), str(event.assoc.remote["ae_title"]).strip()
+    content, caller = as_file(event), str(event.assoc.remote["ae_title"]).strip()
     try:
         receiver.receive(event.assoc, parse(BytesIO(content), IDENTITY), content, fetched=fetched, caller=caller)
     except (OSError, OperationalError, MemoryError) as error:

@@ -4,6 +4,7 @@ import queue
 import select
 import socket
 import ssl
+import struct
 import threading
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ import structlog
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
@@ -24,6 +26,9 @@ log = structlog.get_logger()
 TOLERATED_PDU_BYTES = 64 << 20
 """Some senders ignore the size that was negotiated."""
 SOCKET_WAIT_SECONDS, MESSAGE_WAIT_SECONDS = 0.002, 0.01
+RESPONSE_BYTES = 256
+"""A PDU of this size holds a response with the longest UIDs."""
+_WHOLE_COMMAND = b"\x03"
 
 
 def _tune(event: evt.Event) -> None:
@@ -92,8 +97,36 @@ def _hasten(event: evt.Event) -> None:
         if threading.current_thread() is not dul:
             kill()
 
+    _answer_quickly(association)
     dul._run_loop_delay, association.kill = 0, kill_from_outside  # type: ignore[method-assign]
     dul._is_transport_event, messages.put, association.dimse.get_msg = wait_for_event, serve, next_message  # type: ignore[method-assign,assignment]
+
+
+def store_response(answer: C_STORE) -> bytes:
+    """The command set of a bare status. pynetdicom builds it as a dataset, and encodes that twice."""
+
+    def element(number: int, value: bytes) -> bytes:
+        return struct.pack("<HHI", 0, number, len(value) + len(value) % 2) + value + bytes(len(value) % 2)
+
+    numbers = {0x0100: 0x8001, 0x0120: answer.MessageIDBeingRespondedTo, 0x0800: 0x0101, 0x0900: answer.Status}
+    command = element(0x0002, f"{answer.AffectedSOPClassUID}".encode("latin-1"))
+    command += b"".join(element(number, struct.pack("<H", value)) for number, value in numbers.items())
+    command += element(0x1000, f"{answer.AffectedSOPInstanceUID}".encode("latin-1"))
+    return element(0x0000, struct.pack("<I", len(command))) + command
+
+
+def _answer_quickly(association: Association) -> None:
+    send_msg, longest = association.dimse.send_msg, association.dimse.maximum_pdu_size
+
+    def send(primitive: Any, context_id: int) -> None:
+        if isinstance(primitive, C_STORE) and primitive.Status == 0 and not 0 < longest < RESPONSE_BYTES:
+            data = P_DATA()
+            data.presentation_data_value_list.append((context_id, _WHOLE_COMMAND + store_response(primitive)))
+            association.dul.send_pdu(data)
+        else:
+            send_msg(primitive, context_id)
+
+    association.dimse.send_msg = send  # type: ignore[method-assign]
 
 
 def _free_place(event: evt.Event) -> None:

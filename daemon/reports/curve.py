@@ -93,7 +93,8 @@ def _draw(
         if point.starts_episode:
             pen.text(((xs[index] + xs[index + 1]) / 2, bottom), "//", MUTED, font(52, True), "mm")
         else:
-            pen.line([place for place in seconds[index : index + 2] if place], PROFILE, 3)
+            if (start := seconds[index]) and (stop := seconds[index + 1]):
+                pen.line([start, stop], PROFILE, 3)
             pen.line(places[index : index + 2], WHITE, 7)
     for point, place, faint in zip(course, places, seconds, strict=True):
         if faint:

@@ -1,4 +1,4 @@
-"""Results as bytes, in Explicit VR Little Endian.
+"""DICOM as bytes, in Explicit VR Little Endian.
 
 A CT's results cite each slice several times. pydicom takes seconds to build and write that many datasets, so those
 sequences are put together as bytes.
@@ -8,14 +8,17 @@ import struct
 from collections.abc import Iterable
 from functools import cache
 from io import BytesIO
+from typing import TYPE_CHECKING
 
 from pydicom import Dataset
 from pydicom.charset import convert_encodings, default_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.filewriter import correct_ambiguous_vr_element
-from pydicom.sr.coding import Code
 from pydicom.tag import Tag
+
+if TYPE_CHECKING:  # It loads every code table, which the listener has no use for.
+    from pydicom.sr.coding import Code
 
 
 @cache
@@ -27,7 +30,7 @@ def element(keyword: str, value: str | bytes) -> bytes:
     """Of ASCII text, or of numbers that are packed already."""
     start, content = _start(keyword), value.encode("ascii") if isinstance(value, str) else value
     content += (b"\0" if start.endswith(b"UI") else b" ") * (len(content) % 2)
-    return start + struct.pack("<2xI" if start.endswith(b"SQ") else "<H", len(content)) + content
+    return start + struct.pack("<2xI" if start.endswith((b"SQ", b"OB")) else "<H", len(content)) + content
 
 
 def _items(items: Iterable[bytes]) -> bytes:
@@ -39,7 +42,7 @@ def sequence(keyword: str, *items: bytes) -> bytes:
     return element(keyword, _items(items))
 
 
-def coded(keyword: str, code: Code) -> bytes:
+def coded(keyword: str, code: "Code") -> bytes:
     parts = {"CodeValue": code.value, "CodingSchemeDesignator": code.scheme_designator, "CodeMeaning": code.meaning}
     return sequence(keyword, b"".join(element(*part) for part in parts.items()))
 

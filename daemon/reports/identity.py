@@ -6,6 +6,7 @@ from io import BytesIO
 from pydicom import DataElement, Dataset
 from pydicom.charset import python_encoding
 from pydicom.datadict import dictionary_VR
+from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
 from chestnode.pipelines.imaging.files import parse
@@ -21,7 +22,7 @@ _DEFINED_TERMS = {re.sub(r"[\W_]", "", term): term for term in python_encoding} 
 
 def read_identity(header_bytes: bytes) -> Dataset:
     """Patient and study as they were sent. A value that DICOM does not allow becomes empty; none is invented."""
-    source = parse(BytesIO(header_bytes))
+    source = parse(BytesIO(header_bytes), Tag("StudyID") + 1)
     header = _verbatim(source, (*REQUIRED, *_OPTIONAL))
     for keyword in REQUIRED:
         header.setdefault(keyword, "")

@@ -18,14 +18,14 @@ class Ledger:
         self._engine = create_engine(URL.create("sqlite", database=str(self.path)), hide_parameters=True)
         self._lock = threading.Lock()
         event.listen(self._engine, "connect", _configure)
-        # sqlite3 would begin only at the first write, which leaves reads and migrations outside the transaction.
-        event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """One at a time, and on disk when it ends."""
         try:
             with self._lock, self._engine.begin() as connection:
+                # sqlite3 would begin only at the first write, and leave reads and migrations outside the transaction.
+                connection.exec_driver_sql("BEGIN")
                 yield connection
         except OperationalError as error:
             if "no such" in str(error.orig):

@@ -1,11 +1,13 @@
 """The files under `data_dir`. Whatever a method has written is on disk when it returns."""
 
+import hashlib
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chestnode.daemon.reports.names import FINDINGS_FILE, SR_FILE
@@ -19,6 +21,7 @@ class Spool:
         self._data_dir = data_dir
         self._partial = data_dir / "partial"
         self._trash = self._partial / "trash"
+        self._hashers = ThreadPoolExecutor(4)
 
     def prepare(self) -> None:
         """Drop what a crash left half written."""
@@ -48,9 +51,15 @@ class Spool:
         path = self.record(study_uid, digest)
         self._write(path.parent, {path.name: content})
 
-    def write_instance(self, study_uid: str, digest: str, content: bytes) -> None:
-        path = self.instance(study_uid, digest)
-        self._write(path.parent, {path.name: content})
+    def write_instance(self, study_uid: str, content: bytes) -> str:
+        """Returns its digest, which another core works out meanwhile."""
+        hashing = self._hashers.submit(hashlib.sha256, content)
+        with self._staged(content) as staged:
+            path = self.instance(study_uid, hashing.result().hexdigest()[:32])
+            _make_folder(path.parent)
+            staged.replace(path)
+        _sync(path.parent)
+        return path.stem
 
     def write_results(self, study_uid: str, revision: int, files: dict[str, bytes]) -> Path:
         """Replaces any files of an attempt at this revision that never reached the ledger."""
@@ -102,17 +111,23 @@ class Spool:
     def _write(self, folder: Path, files: dict[str, bytes]) -> None:
         _make_folder(folder)
         for name, content in files.items():
-            descriptor, partial = tempfile.mkstemp(dir=self._partial)
-            try:
-                with os.fdopen(descriptor, "wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file)
-                Path(partial).replace(folder / name)
-            except OSError:
-                Path(partial).unlink(missing_ok=True)
-                raise
+            with self._staged(content) as staged:
+                staged.replace(folder / name)
         _sync(folder)
+
+    @contextmanager
+    def _staged(self, content: bytes) -> Iterator[Path]:
+        """On disk, and to be moved into its place."""
+        descriptor, name = tempfile.mkstemp(dir=self._partial)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file)
+            yield Path(name)
+        except OSError:
+            Path(name).unlink(missing_ok=True)
+            raise
 
 
 def _make_folder(folder: Path) -> None:

@@ -19,6 +19,7 @@ from chestnode.daemon.reports.names import SR_FILE
 from chestnode.daemon.store.history import KnownStudy
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.studies import ATTEMPTS, ATTEMPTS_IF_LOST, Claim, Outcome, Studies
+from chestnode.daemon.work.bell import Bell
 from chestnode.daemon.work.messages import JobRequest, JobResult, Prior
 from chestnode.daemon.work.past import Past
 from chestnode.daemon.work.pool import JobFailed, Worker, WorkerLost
@@ -43,7 +44,8 @@ class _Early:
 
 
 class Dispatcher:
-    def __init__(self, live: Live, studies: Studies, spool: Spool, past: Past, searches: Searches) -> None:
+    def __init__(self, live: Live, studies: Studies, spool: Spool, past: Past, searches: Searches, bell: Bell) -> None:
+        self._bell = bell
         self._live = live
         self._studies = studies
         self._spool = spool
@@ -160,6 +162,7 @@ class Dispatcher:
         compared = {prior: result.compared[prior.uid] for prior in priors if prior.uid in result.compared}
         outcome = Outcome(findings, result.fingerprint, objects, memories, compared)
         state, kept = self._studies.finish(claim, outcome, way.destinations)
+        self._bell.ring()
         metrics.OUTCOMES.labels(findings.status if findings.reportable else "skipped", findings.reason_code or "").inc()
         if kept:
             metrics.count_scores(findings)

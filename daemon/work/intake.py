@@ -1,7 +1,6 @@
 """Stores arriving instances, tells fetched from forwarded, and decides when a study counts as complete."""
 
 import errno
-import hashlib
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pydicom import Dataset
 from chestnode.daemon.config import Settings
 from chestnode.daemon.store.arrivals import Arrivals, Image
 from chestnode.daemon.store.spool import Spool
+from chestnode.daemon.work.bell import Bell
 from chestnode.pipelines.imaging.instances import Kind, is_uid, kind_of, text
 
 log = structlog.get_logger()
@@ -44,7 +44,8 @@ class Fetch:
 
 
 class Intake:
-    def __init__(self, arrivals: Arrivals, spool: Spool, settings: Settings) -> None:
+    def __init__(self, arrivals: Arrivals, spool: Spool, settings: Settings, bell: Bell) -> None:
+        self._bell = bell
         self._arrivals = arrivals
         self._spool = spool
         self._quiet_seconds, self._idle_seconds = settings.listener.quiet_seconds, settings.listener.idle_seconds
@@ -67,15 +68,14 @@ class Intake:
             with self._lock:
                 self._count(study_uid, fetched)
             return
-        image = Image.of(header, hashlib.sha256(content).hexdigest()[:32], caller)
-        if not (is_uid(study_uid) and is_uid(image.uid)):
+        if not (is_uid(study_uid) and is_uid(text(header, "SOPInstanceUID"))):
             raise UnfitUid
         if self._spool.free_gb() - len(content) / 1e9 < self._least_free_gb:
             raise OSError(errno.ENOSPC, "Less than storage.least_free_gb is free")
         with self._lock:
             self._writing.append(study_uid)
         try:
-            self._spool.write_instance(study_uid, image.digest, content)
+            image = Image.of(header, self._spool.write_instance(study_uid, content), caller)
             with self._lock:
                 self._note(association, image, fetched)
         finally:
@@ -140,3 +140,5 @@ class Intake:
         study_uid = self._sending.pop(association, None)
         if study_uid and study_uid not in self._sending.values():
             log.info("received", study=self._arrivals.complete_within(study_uid, wait_seconds))
+            if not wait_seconds:
+                self._bell.ring()

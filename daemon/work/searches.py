@@ -14,6 +14,7 @@ from chestnode.daemon.config import Live, Peer
 from chestnode.daemon.dimse.association import Unreachable
 from chestnode.daemon.logs import describe
 from chestnode.daemon.store.history import History, KnownStudy
+from chestnode.daemon.work.bell import Bell
 from chestnode.daemon.work.intake import Intake
 from chestnode.daemon.work.past import Confirmation
 from chestnode.daemon.work.retrieval import Progress, Retrieval
@@ -52,7 +53,8 @@ class _Search:
 class Searches:
     """Nothing here outlives the process. After a restart, every waiting study is searched for again."""
 
-    def __init__(self, live: Live, history: History, intake: Intake, retrieval: Retrieval) -> None:
+    def __init__(self, live: Live, history: History, intake: Intake, retrieval: Retrieval, bell: Bell) -> None:
+        self._bell = bell
         self._live = live
         self._settings = live.settings.priors
         self._history = history
@@ -157,6 +159,7 @@ class Searches:
                     log.warning("the search for priors failed", study=search.study.id, peer=name, reason=reason)
                     search.progress.failed = True
         search.done.set()
+        self._bell.ring()
 
 
 def _same_search(then: KnownStudy, now: KnownStudy) -> bool:
