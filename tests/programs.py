@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from chestnode.daemon.demo.harness import LOOPBACK, is_listening, start_node, wait_for
 from chestnode.daemon.store.events import Events
 from chestnode.daemon.store.ledger import Ledger
-from chestnode.daemon.store.listing import list_studies
+from chestnode.daemon.store.listing import as_dicts, list_studies
 from tests import needs, samples
 
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
@@ -142,7 +142,7 @@ class Node:
         return [point["study_instance_uid"] for point in self.findings(film, revision)["cxr"]["course"]]
 
     def studies(self):
-        return list_studies(self.ledger)
+        return as_dicts(list_studies(self.ledger))
 
     def study(self, uid):
         return next((study for study in self.studies() if study["study_instance_uid"] == uid), {})

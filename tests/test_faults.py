@@ -38,7 +38,7 @@ def test_a_full_disk_delays_a_study_and_does_not_fail_it(tmp_path, monkeypatch):
                 with pytest.raises(OSError, match="No space"):
                     node.dispatcher.sweep(worker)
         node.dispatcher.sweep(worker)
-    assert list_studies(node.ledger)[0]["state"] == "delivered"
+    assert list_studies(node.ledger)[0].state == "delivered"
 
 
 @pytest.mark.parametrize(("failure", "tries"), [(JobFailed, ATTEMPTS), (WorkerLost, ATTEMPTS_IF_LOST)])
@@ -51,7 +51,7 @@ def test_a_study_is_set_aside_later_if_its_workers_were_killed_from_outside(tmp_
 
     monkeypatch.setattr(time, "time", lambda: next(clock))
     node.dispatcher.sweep(type("Failing", (), {"warm": True, "run": staticmethod(run)})())
-    assert (len(requests), list_studies(node.ledger)[0]["state"]) == (tries, "failed")
+    assert (len(requests), list_studies(node.ledger)[0].state) == (tries, "failed")
 
 
 def test_a_damaged_result_does_not_hold_up_the_next_and_is_made_anew_after_a_resend(tmp_path):

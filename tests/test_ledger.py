@@ -58,7 +58,7 @@ class Books:
         return self.outbox.due("pacs")
 
     def __getitem__(self, key):
-        return list_studies(self.ledger)[0][key]
+        return getattr(list_studies(self.ledger)[0], key)
 
 
 @pytest.fixture

@@ -94,9 +94,8 @@ def studies(
     settings = load_settings(config)
     from chestnode.daemon.cli.studies import print_studies
     from chestnode.daemon.store.ledger import Ledger
-    from chestnode.daemon.store.listing import list_studies
 
-    print_studies(list_studies(Ledger(settings.data_dir), state or (), since, until, model), as_json)
+    print_studies(Ledger(settings.data_dir), state or (), since, until, model, as_json)
 
 
 @app.command()

@@ -52,11 +52,11 @@ def main(parent: Path) -> int:
                 list(store(Settings(listener=Listener(ae_title="DEMO")), address, [[image] for image in images]))
             ledger = Ledger(settings.data_dir)
             final = {State.DELIVERED, State.SKIPPED, State.FAILED}
-            wait_for(lambda: {study["state"] for study in list_studies(ledger)} <= final, "the results", 600)
+            wait_for(lambda: {study.state for study in list_studies(ledger)} <= final, "the results", 600)
     finally:
         node.terminate()
         node.wait()
-    if [study["state"] for study in list_studies(ledger)] != [State.DELIVERED] * len(studies):
+    if [study.state for study in list_studies(ledger)] != [State.DELIVERED] * len(studies):
         print("Not every study was delivered. See the node's log.", file=sys.stderr)
         return 1
     for title, images in studies.items():

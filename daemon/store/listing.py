@@ -1,22 +1,31 @@
 """The ledger as the admin reads it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import date, datetime, time
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Row, func, select
 
 from chestnode.daemon.states import State
 from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.schema import Delivery, instances, outbox, studies
 
+UTC, LOCAL = ("%Y-%m-%dT%H:%M:%S+00:00",), ("%Y-%m-%d %H:%M", "localtime")
+"""How SQLite is to write a time. Python would take half of a long list's time over it."""
+
 
 def list_studies(
-    ledger: Ledger, states: Collection[str] = (), since: date | None = None, until: date | None = None, model: str = ""
-) -> list[dict[str, Any]]:
+    ledger: Ledger,
+    states: Collection[str] = (),
+    since: date | None = None,
+    until: date | None = None,
+    model: str = "",
+    clock: Sequence[str] = UTC,
+) -> Sequence[Row[Any]]:
     """Oldest first. The dates are of arrival, and `model` is part of a model's name and version."""
     if not ledger.path.exists():
         return []
+    form, *modifiers = clock
     images = select(func.count()).where(instances.c.study_id == studies.c.id).scalar_subquery()
     problem = func.max(outbox.c.peer + ": " + outbox.c.problem).label("problem")
     pending = select(outbox.c.study_id, problem).where(outbox.c.state == Delivery.PENDING)
@@ -25,7 +34,7 @@ def list_studies(
         studies.c.id,
         studies.c.uid.label("study_instance_uid"),
         *studies.c["state", "modality"],
-        func.strftime("%Y-%m-%dT%H:%M:%S+00:00", studies.c.received_at, "unixepoch").label("received_at"),
+        func.strftime(form, studies.c.received_at, "unixepoch", *modifiers).label("received_at"),
         *studies.c["revision", "reason_code", "reason"],
         images.label("images"),
         func.coalesce(studies.c.problem, waiting.c.problem).label("problem"),
@@ -39,6 +48,9 @@ def list_studies(
     if model:
         query = query.where(studies.c.models.contains(model, autoescape=True))
     with ledger.transaction() as connection:
-        found = connection.execute(query)
-        keys = tuple(found.keys())
-        return [dict(zip(keys, row, strict=True)) for row in found.all()]
+        return connection.execute(query).all()
+
+
+def as_dicts(listed: Sequence[Row[Any]]) -> list[dict[str, Any]]:
+    keys = listed[0]._fields if listed else ()
+    return [dict(zip(keys, row, strict=True)) for row in listed]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chestnode.pipelines.arrays import Mask
+from chestnode.pipelines.components import bounds
 from chestnode.pipelines.findings import Outline
 
 OUTLINE_POINTS = 64
@@ -66,5 +67,9 @@ class Orientation:
 
 def borders(mask: Mask) -> list[NDArray[np.float64]]:
     """The closed rings around a mask, as (x, y) from 0 to 1 across the image."""
-    rings = contourpy.contour_generator(z=np.pad(mask, 1).astype(float), line_type="Separate").lines(0.5)
-    return [(np.asarray(ring) - 0.5) / mask.shape[::-1] for ring in rings]
+    if not mask.any():
+        return []
+    rows, columns = bounds(mask)
+    field = np.pad(mask[rows, columns], 1).astype(float)
+    rings = contourpy.contour_generator(z=field, line_type="Separate").lines(0.5)
+    return [(np.add(ring, (columns.start, rows.start)) - 0.5) / mask.shape[::-1] for ring in rings]
