@@ -21,10 +21,8 @@ def print_studies(
     if as_json:
         print(json.dumps(as_dicts(studies)))
         return
-    lines, shown = (
-        [_ROW.format("Study", "Received", "State", "Modality", "Images", "Study Instance UID")],
-        cache(printable),
-    )
+    lines = [_ROW.format("Study", "Received", "State", "Modality", "Images", "Study Instance UID")]
+    shown = cache(printable)
     for number, uid, state, modality, received, _, _, reason, images, problem in studies:
         lines.append(_ROW.format(number, received, state, shown(modality), images, uid))
         if reason or problem:

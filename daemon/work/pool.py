@@ -1,11 +1,13 @@
 """Warm worker processes on this machine. A crash or a hang in one costs only the study that it was working on."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
@@ -113,16 +115,24 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
+@cache
 def _load() -> str:
-    from chestnode.daemon.work.job import released_models
+    """The libraries make a million objects that stay. Looking for garbage among them takes a quarter of a second."""
+    gc.disable()
+    try:
+        from chestnode.daemon.work.job import released_models
 
-    return released_models().device
+        return released_models().device
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _run(request: JobRequest) -> JobResult:
-    from chestnode.daemon.work.job import run_job
-
     try:
+        _load()
+        from chestnode.daemon.work.job import run_job
+
         return run_job(request)
     except Exception as error:
         raise JobFailed(str(error) if isinstance(error, ModelError) else describe(error)) from None
