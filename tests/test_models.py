@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,8 +48,14 @@ def test_a_card_states_what_the_shipped_weights_do_today(name, monkeypatch):
         wanted |= dict.fromkeys(("cxr-severity", "cxr-progression"), lambda film: film.extent is not None)
         wanted["ct-lungs"] = wanted["ct-effusion"] = lambda scan: not scan.is_slice
         wanted["ct-lesions"] = lambda scan: scan.lesions_by and not scan.is_slice
-        return list(filter(wanted.get(name), cases))
+        chosen = list(filter(wanted.get(name), cases))
+        # Outlined films would be spoilt and turned too.
+        return [replace(film, has_mask=False) for film in chosen] if name == "cxr-gate" else chosen
 
+    if name == "ct-lobes":  # Its baseline is then the atlas of a few patients.
+        scans = RECIPES[name](needs.data(), Registry()).cases()
+        few = [scan for scan in scans if scan.has_image] + [scan for scan in scans if not scan.has_image][:4]
+        monkeypatch.setattr(RECIPES[name], "cases", lambda _: few)
     figures = held_out(RECIPES[name](needs.data(), Registry()), [None], deciding).figures
     figure = next(figure for figure in figures if not np.isnan(figure.value))
     row = next(line for line in card.splitlines() if line.startswith(f"| {figure.name} |"))

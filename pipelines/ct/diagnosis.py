@@ -16,7 +16,7 @@ from chestnode.pipelines.ct.grid import STEP_MM, windowed
 from chestnode.pipelines.findings import Pattern
 from chestnode.pipelines.networks.architectures import RegionClassifier
 from chestnode.pipelines.networks.gradcam import channel_weights, normalised
-from chestnode.pipelines.networks.runtime import predict_coarsely
+from chestnode.pipelines.networks.runtime import predict
 
 SLAB = 3
 """Grid slices that are averaged into one. At 9 mm, thin and thick scans look alike and have as many regions."""
@@ -92,7 +92,7 @@ def classify(network: RegionClassifier, hu: Floats, lungs: Labels, lesions: Mask
     regions = list(find_regions(lungs, lesions))
     if not regions:
         return []
-    maps = predict_coarsely(network, torch.cat([region_image(region, hu, lungs) for region in regions]))
+    maps = predict(network, torch.cat([region_image(region, hu, lungs) for region in regions]))
     weighted = channel_weights(maps, network.logit) * maps
     return [
         Vote(

@@ -67,7 +67,7 @@ def coarse_precision(device: str) -> torch.autocast:
 
 
 def predict_coarsely(network: nn.Module, images: Tensor) -> Tensor:
-    """For feature maps that are only averaged, which takes the rounding out. No outline may depend on it."""
+    """For feature maps that are only averaged, which takes the rounding out. No outline or vote may depend on it."""
     with coarse_precision("cpu"):
         return predict(network, images).float()
 
