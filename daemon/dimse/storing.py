@@ -9,6 +9,7 @@ import structlog
 from pydicom import Dataset
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from sqlalchemy.exc import OperationalError
 
 from chestnode.daemon import metrics
@@ -68,12 +69,14 @@ def _gathered_bytes(association: Association) -> int:
 
 def as_file(event: evt.Event) -> bytes:
     """The same as `event.encoded_dataset()`, which takes longer over these few elements than we do over the header."""
+    request = event.request
+    assert isinstance(request, C_STORE)
     meta = b"".join(
         element(keyword, value.encode("latin-1"))
         for keyword, value in (
             ("FileMetaInformationVersion", "\0\1"),
-            ("MediaStorageSOPClassUID", f"{event.request.AffectedSOPClassUID}"),
-            ("MediaStorageSOPInstanceUID", f"{event.request.AffectedSOPInstanceUID}"),
+            ("MediaStorageSOPClassUID", f"{request.AffectedSOPClassUID}"),
+            ("MediaStorageSOPInstanceUID", f"{request.AffectedSOPInstanceUID}"),
             ("TransferSyntaxUID", event.context.transfer_syntax),
             ("ImplementationClassUID", PYNETDICOM_IMPLEMENTATION_UID),
             ("ImplementationVersionName", PYNETDICOM_IMPLEMENTATION_VERSION),

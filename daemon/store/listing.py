@@ -21,7 +21,7 @@ def list_studies(
     until: date | None = None,
     model: str = "",
     clock: Sequence[str] = UTC,
-) -> Sequence[Row[Any]]:
+) -> Sequence[Row[*tuple[Any, ...]]]:
     """Oldest first. The dates are of arrival, and `model` is part of a model's name and version."""
     if not ledger.path.exists():
         return []
@@ -51,6 +51,6 @@ def list_studies(
         return connection.execute(query).all()
 
 
-def as_dicts(listed: Sequence[Row[Any]]) -> list[dict[str, Any]]:
+def as_dicts(listed: Sequence[Row[*tuple[Any, ...]]]) -> list[dict[str, Any]]:
     keys = listed[0]._fields if listed else ()
     return [dict(zip(keys, row, strict=True)) for row in listed]

@@ -72,4 +72,4 @@ def borders(mask: Mask) -> list[NDArray[np.float64]]:
     rows, columns = bounds(mask)
     field = np.pad(mask[rows, columns], 1).astype(float)
     rings = contourpy.contour_generator(z=field, line_type="Separate").lines(0.5)
-    return [(np.add(ring, (columns.start, rows.start)) - 0.5) / mask.shape[::-1] for ring in rings]
+    return [(np.asarray(ring) + np.array([columns.start, rows.start]) - 0.5) / mask.shape[::-1] for ring in rings]
