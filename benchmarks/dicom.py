@@ -89,7 +89,7 @@ def sizes(folder):
             ("The same with one, in JPEG-LS", lambda: inputs.compressed(inputs.follow_ups(2)), 1, 1),
             ("Film, 7,900 x 9,500", lambda: [inputs.film((7900, 9500))], 1),
             ("CT, 60 slices", lambda: inputs.ct(60), 1),
-            ("CT, 300 slices", lambda: inputs.ct(300), 6),
+            ("CT, 300 slices", lambda: inputs.ct(300), 10),
             ("The same in JPEG-LS", lambda: inputs.compressed(inputs.ct(300)), 1),
             *[("A real CT, 133 slices in JPEG-LS", inputs.real_ct, 1)] * inputs.REAL_CT.exists(),
             ("CT, 3,000 slices", lambda: inputs.ct(3000), 1),

@@ -23,9 +23,4 @@ def test_the_second_curve_shows_where_there_is_a_value_for_it(scans):
         values = {"involved_percent": round(percent, 1), "relative_severity": relative, "starts_episode": starts}
         course.append(SimpleNamespace(acquired=moment.isoformat(), verdict=None, **values))
     picture = np.asarray(ct_curve(SimpleNamespace(course=course, forecast=None), (900, 400)))
-    drawn = (picture[50:-50, 80:-80] == PROFILE).all(2).any()
-    values = [(scan.relative_severity, scan.involved_percent) for scan in course]
-    if all(relative is None for relative, _ in values):
-        assert not drawn
-    elif any(relative is not None and relative >= 100 for relative, _ in values) and max(p for _, p in values) < 3:
-        assert drawn  # Nothing of the first curve is high enough to cover it.
+    assert (picture == PROFILE).all(2).any() == any(scan.relative_severity is not None for scan in course)

@@ -175,6 +175,19 @@ def test_a_study_is_analysed_in_its_quiet_time_and_reported_only_as_it_ends(tmp_
         assert "anticipated=true" in node.log.read_text()
 
 
+def test_a_stop_waits_for_an_analysis_that_began_in_the_quiet_time(tmp_path):
+    with Node(tmp_path, peer=False, quiet_seconds=2) as node:
+        node.wait_until_ready()
+        os.kill(worker := node.workers()[0], signal.SIGSTOP)
+        node.store(film := samples.film())
+        time.sleep(2.5)
+        node.process.terminate()
+        wait_for(lambda: "stopping" in node.log.read_text(), "the signal")
+        os.kill(worker, signal.SIGCONT)
+        assert node.process.wait(60) == 0
+        assert node.study(film.StudyInstanceUID)["state"] == "delivered"
+
+
 @reported("N2")
 def test_a_workers_crash_fails_that_study_alone(node, pacs):
     doomed, film = samples.ct(), samples.film()

@@ -39,8 +39,10 @@ def test_the_node_the_command_and_the_notebook_give_one_course(tmp_path):
         said = command("course", "00731", *drugs, "--out", tmp_path / "course.svg", "--config", node.config)
         rows = exported(tmp_path / "all.csv", "--config", node.config)
         assert len(exported(tmp_path / "late.csv", "--since", "2024-03-04", "--config", node.config)) == 2
-        node.store(other := samples.film(PatientID="731"))
+        node.store(other := samples.film(PatientID="731", ViewPosition="LL", StudyDate="20240401"))
         node.findings(other)
+        (refused,) = exported(tmp_path / "late.csv", "--since", "2024-04-01", "--config", node.config)
+        assert (refused["status"], refused["acquired"]) == ("not_analysed", "2024-04-01")
         mixed = command("course", "00731", *drugs, "--out", tmp_path / "x.png", "--config", node.config, status=1)
         assert "another patient's" in mixed
         command("purge", "731", "--yes", "--config", node.config)

@@ -6,6 +6,7 @@ import urllib.error
 import pytest
 
 from chestnode.daemon.demo.harness import LOOPBACK, receiver
+from chestnode.daemon.store.views import Views
 from tests import needs, samples
 from tests.programs import Node, http
 from tests.samples import LEFT_MIDDLE, RIGHT_UPPER, consolidated, course
@@ -22,7 +23,7 @@ def node(tmp_path_factory):
         course(both, None, PatientName="Better^Patient"),
         course(None, consolidated(RIGHT_UPPER), PatientName="Worse^Slightly"),
         course(None, None, both, PatientName=MARKUP),
-        course(None, PatientName="First^Film"),
+        course(None, PatientName="Müller^Jörg", AccessionNumber="FA2", SpecificCharacterSet="ISO_IR 192"),
     ]
     with Node(tmp_path_factory.mktemp("web")) as node:
         node.command("user", "alice", typed=f"{PASSWORD}\n")
@@ -118,3 +119,9 @@ def test_guessing_is_slowed_and_a_removed_user_is_out_at_once(node, browser):
     assert "There is no user yet" in page.locator("main").inner_text()
     with pytest.raises(urllib.error.HTTPError, match="413"):
         http(node.web_port, "/login", bytes(20_000))
+
+
+@pytest.mark.parametrize("words", ["Müller Jörg", "MÜLLER", "jörg müller", "Müller, Jörg", "Müller^Jörg", "fa2"])
+def test_a_name_is_found_however_it_is_typed(node, words):
+    assert [study.patient_name for study in Views(node.ledger).search(words)] == ["Müller^Jörg"]
+    assert Views(node.ledger).search(f"{words} %") == []

@@ -20,7 +20,7 @@ def export_csv(
     with TemporaryFile("w+") as rows:
         for study in reported(results, config, "export"):
             row = {"patient_id": study.patient.id, "issuer": study.patient.issuer, "accession": study.accession}
-            row |= as_row(study.findings)
+            row |= ({"acquired": f"{study.taken:%F}"} if study.taken else {}) | as_row(study.findings)
             if first <= row.get("acquired", "")[:10] <= last and ("acquired" in row or not until):
                 columns |= dict.fromkeys(row)
                 count += 1

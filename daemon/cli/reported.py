@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -13,7 +14,7 @@ from chestnode.daemon.store.ledger import Ledger
 from chestnode.daemon.store.spool import Spool
 from chestnode.daemon.store.views import Views
 from chestnode.pipelines.findings import Findings
-from chestnode.pipelines.imaging.instances import Instance, text
+from chestnode.pipelines.imaging.instances import Instance, parse_date, text
 from chestnode.pipelines.imaging.patients import Patient
 
 
@@ -21,6 +22,7 @@ class Reported(NamedTuple):
     patient: Patient
     accession: str
     findings: Findings
+    taken: date | None
     excluded: bool = False
     """From the history, by the admin."""
 
@@ -37,7 +39,8 @@ def reported(
                 raise CommandError(f"{path} is damaged. Analyse that study again.") from None
             sent = next((file for file in (path.with_name(SR_FILE), *path.parent.glob("*.dcm")) if file.exists()), None)
             if sent and (header := Instance.read(sent).header) and patient_id in (None, text(header, "PatientID")):
-                yield Reported(Patient.of(header), text(header, "AccessionNumber"), findings)
+                taken = parse_date(text(header, "StudyDate"))
+                yield Reported(Patient.of(header), text(header, "AccessionNumber"), findings, taken)
         return
     settings = load_settings(config)
     if not (ledger := Ledger(settings.data_dir)).path.exists():
@@ -48,7 +51,7 @@ def reported(
     spool = Spool(settings.data_dir)
     for study, patient in studies:
         if found := spool.findings(study.uid, study.revision):
-            yield Reported(patient, study.accession or "", found, study.excluded)
+            yield Reported(patient, study.accession or "", found, study.latest, study.excluded)
 
 
 def private(path: Path, mode: str, **options: Any) -> IO[Any]:

@@ -20,10 +20,11 @@ EXTRAPOLATION = "The dashed line only carries the trend on. It knows nothing of 
 matplotlib.rcParams["text.parse_math"] = False  # A drug's name stays text.
 
 
-def patient_plot(curves: Sequence[Curve], periods: Sequence[Period]) -> Figure:
+def patient_plot(patient_id: str, curves: Sequence[Curve], periods: Sequence[Period]) -> Figure:
     drugs = list(dict.fromkeys(period.drug for period in periods))
     heights = [3.0] * len(curves) + [0.3 + 0.3 * len(drugs)] * bool(drugs)
     figure = Figure((10, sum(heights) + 1.2), layout="constrained")
+    figure.suptitle(f"Patient {patient_id}")
     panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for axes, curve in zip(panels, curves, strict=False):
         _curve(axes, curve)

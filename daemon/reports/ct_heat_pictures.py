@@ -56,7 +56,7 @@ def estimate_pictures(analysis: CtAnalysis, sections: Sections) -> list[Image.Im
         if name == INVOLVED.name and min(estimate.value, analysis.ct.involved_percent) < FLOOR_PERCENT:
             continue
         page = Page(analysis.findings, "Grad-CAM of an estimate")
-        page.write(wording.estimate(estimate), 30, bold=True, after=4)
+        page.write(wording.estimate(name, estimate), 30, bold=True, after=4)
         page.write(wording.ESTIMATE, 19, MUTED)
         page.rule()
         page.heat_scale(wording.ESTIMATE_HEAT)

@@ -57,8 +57,8 @@ def _summary(analysis: CtAnalysis, sections: Sections) -> Image.Image:
         area_cm2 = analysis.record.about.layout.area_cm2
         areas = ", ".join(f"{side} {area_cm2(key.outline)} cm2" for side, key in ct.key_lesions.items())
         page.write(f"Largest opacity, on its widest slice: {areas}.", 17, MUTED, after=2)
-    for estimate in ct.estimates.values():
-        page.write(f"{wording.estimate(estimate)}.", 17, MUTED, after=2)
+    for name, estimate in ct.estimates.items():
+        page.write(f"{wording.estimate(name, estimate)}.", 17, MUTED, after=2)
     if ct.progression:
         page.write(wording.volume_particulars(ct.progression), 17, MUTED, after=2)
     if ct.forecast:

@@ -26,12 +26,8 @@ def extent_headline(page: Page, ct: CtFindings) -> None:
 def pattern_headline(page: Page, pattern: Pattern) -> None:
     page.write(wording.verdict(pattern), 27, OPACITY if pattern.positive else WHITE, bold=True, after=0)
     votes = f"{pattern.positive_regions} of {pattern.regions} regions"
-    page.write(
-        f"{votes}: {pattern.probability:.2f}, threshold {pattern.threshold:.2f}. Q {pattern.quantity}.",
-        SIZE,
-        MUTED,
-        after=2,
-    )
+    share = f"{votes}: {pattern.probability:.2f}, threshold {pattern.threshold:.2f}. Q {pattern.quantity}."
+    page.write(share if pattern.regions else "No lesion is large enough to judge.", SIZE, MUTED, after=2)
     if not pattern.positive:
         page.write(wording.NOT_RULED_OUT, SIZE, MUTED, after=2)
 
@@ -41,7 +37,7 @@ def change_headline(page: Page, findings: Findings, ct: CtFindings, size: int) -
         page.write(findings.withheld["ct.progression"], SIZE, CAUTION, after=2)
         return
     page.write(wording.volume_verdict(change), size, VERDICT_COLOURS[change.verdict], bold=True, after=0)
-    particulars = f"Margin {change.margin_ml} ml. Lung volume {change.lung_volume_change_percent:+}%."
+    particulars = f"Margin {change.margin_ml} ml. {wording.breath(change)}"
     page.write(
         f"{wording.volume_since(change)}. {particulars} {wording.relative_severity(ct.course)}", SIZE, MUTED, after=2
     )

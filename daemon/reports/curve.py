@@ -72,12 +72,14 @@ def _draw(
         return bottom - value / along.top * (bottom - top)
 
     pen.text((30, 10), axis.title, WHITE, font(42, True))
-    pen.text((image.width - 30, 14), second_axis.title, PROFILE, small, "ra")
+    if has_second := any(point.second is not None for point in course):
+        pen.text((image.width - 30, 14), second_axis.title, PROFILE, small, "ra")
     for share in (0, 0.5, 1):
         y = height(share * axis.top)
         pen.line((left, y, right, y), TRACK, 2)
         pen.text((left - 24, y), f"{share * axis.top:g}", WHITE, small, "rm")
-        pen.text((right + 24, y), f"{share * second_axis.top:g}", PROFILE, small, "lm")
+        if has_second:
+            pen.text((right + 24, y), f"{share * second_axis.top:g}", PROFILE, small, "lm")
 
     xs = [left + 70 + at * (right - left - 140) for at in _positions(course, forecast.days if forecast else 0)]
     places = [(x, height(point.value)) for x, point in zip(xs, course, strict=True)]
@@ -95,7 +97,7 @@ def _draw(
         else:
             if (start := seconds[index]) and (stop := seconds[index + 1]):
                 pen.line([start, stop], PROFILE, 3)
-            pen.line(places[index : index + 2], WHITE, 7)
+            pen.line(places[index : index + 2], *((WHITE, 7) if point.verdict else (MUTED, 2)))
     for point, place, faint in zip(course, places, seconds, strict=True):
         if faint:
             pen.circle(faint, 7, PROFILE)

@@ -21,11 +21,14 @@ LIMITS = (
     "Covers lung opacity only: pneumonia, oedema and atelectasis are not told apart. "
     "Pneumothorax, tubes and lines, nodules and embolism were not assessed."
 )
+FILM_LIMITS = "Even large masses may be missed."
 CT_LIMITS = (
     "Masses, airless lung and effusions may be missed or taken for one another. "
     "A pneumonia pattern does not tell COVID-19 from other causes."
 )
 ESTIMATE = "This is estimated from the images. It is not a measurement."
+CROSS_CHECK = "involved_percent"
+"""The estimate that only checks the segmentation."""
 UNVALIDATED = "No real follow-up scans have validated this verdict."
 SAME_PLACE = "The sections are at the same place within the lungs. The scans are not registered."
 PATTERN_HEAT = "Grad-CAM shows what made each boxed region look like pneumonia. It is not a lesion outline."
@@ -110,13 +113,19 @@ def volume_since(progression: CtProgression) -> str:
 
 def volume_particulars(progression: CtProgression) -> str:
     parts = {short(n): c for n, c in (progression.lobes or {}).items()} | progression.lungs
-    return f"Prior ml and change: {', '.join(f'{n} {c.prior_involved_ml} {c.change_ml:+}' for n, c in parts.items())}."
+    listed = ", ".join(f"{name} {part.prior_involved_ml} ({part.change_ml:+})" for name, part in parts.items())
+    return f"Involved ml on the prior, and the change: {listed}."
+
+
+def breath(progression: CtProgression) -> str:
+    percent = progression.lung_volume_change_percent
+    return f"Lungs {abs(percent)}% larger {'now' if percent > 0 else 'then'}." if percent else "Lung volume unchanged."
 
 
 def relative_severity(course: list[CourseScan]) -> str:
     """Of the last scan, with what it is relative to."""
     if course[-1].relative_severity is None:
-        return "No S: no scan of the episode has the pattern and 1% involved."
+        return "No relative severity S: no scan of the episode has the pattern and 1% involved."
     episode = course[max(index for index, scan in enumerate(course) if scan.starts_episode) :]
     initial = next(scan for scan in episode if scan.relative_severity is not None)
     if initial is course[-1]:
@@ -133,9 +142,10 @@ def withheld(findings: Findings) -> list[str]:
     return [f"No lobes and no score. {findings.withheld['ct.lobes']}"] if "ct.lobes" in findings.withheld else []
 
 
-def estimate(value: Estimate) -> str:
+def estimate(name: str, value: Estimate) -> str:
     unit = value.unit if value.unit == "%" else f" {value.unit.replace('[Hg]', 'Hg')}"
-    return f"{value.meaning}, estimated from the images: {value.value:g}{unit} ({value.low:g} to {value.high:g})"
+    how = "in a rough cross-check" if name == CROSS_CHECK else "estimated from the images"
+    return f"{value.meaning}, {how}: {value.value:g}{unit} ({value.low:g} to {value.high:g})"
 
 
 def forecast(ahead: Forecast) -> str:
@@ -148,7 +158,7 @@ def replaces(findings: Findings) -> str:
 
 
 def limits(findings: Findings) -> str:
-    return f"{LIMITS} {CT_LIMITS}" if findings.ct else LIMITS
+    return f"{LIMITS} {CT_LIMITS if findings.ct else FILM_LIMITS}"
 
 
 def one_line(findings: Findings) -> str:
@@ -193,7 +203,7 @@ def lines(findings: Findings) -> list[str]:
         said += [] if cxr.progression else [findings.withheld["cxr.progression"]]
     if ct := findings.ct:
         said += withheld(findings)
-        said += [estimate(value) for name, value in ct.estimates.items() if name != "involved_percent"]
+        said += [estimate(name, value) for name, value in ct.estimates.items() if name != CROSS_CHECK]
         if change := ct.progression:
             said.append(f"{volume_verdict(change)}: {volume_since(change)}. {change_note(findings)}")
         else:

@@ -57,5 +57,7 @@ class Ledger:
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None
+    # SQLite's own lower() knows only ASCII.
+    connection.create_function("casefold", 1, lambda text: text and text.casefold(), deterministic=True)
     connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON;")
     connection.execute("PRAGMA secure_delete=ON")  # What is purged must not linger in free pages.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydicom import Dataset
-from sqlalchemy import Connection, Row, exists, func, select
+from sqlalchemy import Connection, Row, exists, func, select, true
 
 from chestnode.daemon.config import Peer
 from chestnode.daemon.reports import wording
@@ -97,7 +97,7 @@ class Studies:
         with self._transaction() as connection:
             connection.execute(unfinished.values(state=State.RECEIVING, due_at=due_at))
 
-    def claim(self, held: Collection[str] = (), ahead: int | None = None) -> Claim | None:
+    def claim(self, held: Collection[str] = (), ahead: int | None = None, *, only: str = "") -> Claim | None:
         """The film that has been due for longest, or else the CT, other than those with these UIDs.
 
         A CT must be among the next `ahead`. For a later one the worker would wait for priors, and films for it.
@@ -107,6 +107,7 @@ class Studies:
         )
         near = ~FILMS_FIRST[0] | studies.c.id.in_(scans.order_by(studies.c.due_at).limit(ahead).correlate(None))
         due = studies.c.state == State.RECEIVING, studies.c.due_at <= time.time(), studies.c.uid.not_in(held)
+        near &= studies.c.uid == only if only else true()
         with self._transaction() as connection:
             first = select(studies).outerjoin(schema.history).where(*due, near).order_by(*FILMS_FIRST).limit(1)
             if study := connection.execute(first).first():
@@ -180,7 +181,7 @@ class Studies:
             revision = claim.revision if new else study.revision
             current = {"revision": revision, "fingerprint": outcome.fingerprint, "stands": True, **_summary(findings)}
             rows.change(connection, claim.id, **current, state=State.SENDING, has_results=new or study.has_results)
-            priors = ", ".join(str(prior.id) for prior in outcome.compared) or "none"
+            priors = ", ".join(f"#{prior.id}" for prior in outcome.compared) or "none"
             said = f"Revision {revision}{'' if new else ' stands'}. {findings.reason or f'Priors: {priors}.'}"
             events.note(connection, Action.ANALYSED, claim.id, said)
             if new or study.has_results:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, false, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Row, Select, and_, false, func, or_, select, true
 
 from chestnode.daemon.errors import CommandError
 from chestnode.daemon.states import State
@@ -20,6 +20,7 @@ from chestnode.daemon.store.schema import EVERY_PEER, Delivery, history, outbox,
 from chestnode.pipelines.imaging.patients import Patient
 
 PAGE = 200
+MOST_WORDS = 8
 _URGENCY = {"worse": 0, "mixed": 1}
 _KEPT = studies.c.state != State.PURGED
 
@@ -85,8 +86,11 @@ class Views:
         return self.study(f"#{number}")
 
     def search(self, words: str = "", state: str = "") -> list[Row[Any]]:
-        exact = [column == words for column in studies.c["uid", "accession", "patient_id"]]
-        fits = or_(*exact, studies.c.patient_name.icontains(words, autoescape=True)) if words else true()
+        """A name fits if it holds every word, in any order and letter case."""
+        exact = [func.lower(column) == func.lower(words) for column in studies.c["uid", "accession", "patient_id"]]
+        parts = re.findall(r"[^\s,^]+", words.casefold())[:MOST_WORDS] or [words]
+        named = (func.casefold(studies.c.patient_name).contains(part, autoescape=True) for part in parts)
+        fits = or_(*exact, and_(*named)) if words else true()
         with self._transaction() as connection:
             return _studies(connection, fits & (studies.c.state == state if state else true()), PAGE)
 
@@ -116,7 +120,8 @@ class Views:
     def standing(self, patient_id: str | None) -> list[tuple[Row[Any], Patient]]:
         """The studies with current results, of everybody or of one ID and those merged with it, in order of arrival."""
         columns = studies.c["uid", "revision", "accession", "excluded", "patient_id", "issuer", "birth_date", "sex"]
-        query = select(*columns).where(studies.c.stands, _KEPT).order_by(studies.c.id)
+        query: Select[Any] = select(*columns).add_columns(history.c.latest).outerjoin(history)
+        query = query.where(studies.c.stands, _KEPT).order_by(studies.c.id)
         with self._transaction() as connection:
             if patient_id is not None:
                 issuers = connection.scalars(

@@ -54,7 +54,7 @@ class Commands:
             "Study": f"{found.id}, {found.modality}, {found.uid}",
             "Patient": " ".join(filter(None, (found.patient_id, found.patient_name))),
             "Accession": found.accession,
-            "Taken": found.acquired,
+            "Taken": found.acquired and f"{found.acquired}".removesuffix(" 00:00:00"),
             "State": found.state + ", excluded from the history" * found.excluded,
             "Reason": found.reason,
             "Problem": found.problem,

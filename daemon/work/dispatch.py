@@ -99,13 +99,15 @@ class Dispatcher:
             pass  # The real attempt will meet it again, and count it.
         finally:
             with self._lock:
+                # Its study fell due meanwhile, so this was a running analysis like any other.
+                if self.draining and (due := self._studies.claim(only=claim.uid)):
+                    self._claims[worker] = due
                 del self._anticipated[worker]
                 self._priors_in_use.pop(worker, None)
 
     @property
     def is_busy(self) -> bool:
-        """With a study that is due."""
-        return bool(self._claims)
+        return bool(self._claims or self._anticipated)
 
     def _files(self, claim: Claim) -> list[Path]:
         return [self._spool.instance(claim.uid, digest) for digest in claim.digests]
