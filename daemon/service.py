@@ -33,7 +33,7 @@ from chestnode.weights.selection import Selection, verify
 
 log = structlog.get_logger()
 
-SWEEP_SECONDS = 0.1
+SWEEP_SECONDS = 0.25
 CONFIRM_SECONDS = 2
 PAUSE_AFTER_ERROR_SECONDS = 5
 MOST_SWEEPS = 256

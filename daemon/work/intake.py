@@ -140,5 +140,4 @@ class Intake:
         study_uid = self._sending.pop(association, None)
         if study_uid and study_uid not in self._sending.values():
             log.info("received", study=self._arrivals.complete_within(study_uid, wait_seconds))
-            if not wait_seconds:
-                self._bell.ring()
+            self._bell.ring(wait_seconds)
