@@ -12,6 +12,8 @@ Verdict = Literal["worse", "improved", "unchanged", "mixed"]
 View = Literal["AP", "PA"]
 Moment = str
 """ISO 8601 in the header's local time: a date, with the time if the header gives one."""
+CROSS_CHECK = "involved_percent"
+"""The key of the estimate that only checks the segmentation."""
 FLOOR_PERCENT = 1.0
 """Less involvement of a CT is within the error of the outlines."""
 UNPROVEN = "The model has not beaten its baseline for this on held-out patients."

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 from chestnode.daemon.cli.reported import Reported, private, reported
 from chestnode.daemon.errors import CommandError
 from chestnode.daemon.reports.course_plots import EXTRAPOLATION, cohort_plot, patient_plot
-from chestnode.pipelines.imaging.patients import Patient, has_clock
+from chestnode.pipelines.imaging.patients import Patient, as_stated
 from chestnode.pipelines.tables.cells import DateOrder, may_mean, unpadded
 from chestnode.pipelines.treatment.curves import Curve, curves
 from chestnode.pipelines.treatment.medication import Period, joined, read_medication
@@ -38,10 +37,6 @@ def show_course(
         print(f"The picture is {out}.")
 
 
-def _shown(when: datetime) -> str:
-    return f"{when:%Y-%m-%d %H:%M}" if has_clock(when) else f"{when:%Y-%m-%d}".ljust(16)
-
-
 def _one_person(patients: Iterable[Patient]) -> bool:
     distinct = set(patients)
     return not any(one.contradicts(other) for one in distinct for other in distinct)
@@ -61,9 +56,9 @@ def _patient(
     periods = [period for name in names for period in medication[name]]
     for curve in found:
         print(f"{curve.scale.name}, {curve.scale.unit}")
-        print(*(f"  {_shown(point.when)}  {point.value}" for point in curve.points), sep="\n")
+        print(*(f"  {as_stated(point.when)!s:16.16}  {point.value}" for point in curve.points), sep="\n")
         if ahead := curve.forecast:
-            print(f"  {_shown(ahead.when)}  {ahead.value} ({ahead.low} to {ahead.high}), extrapolated")
+            print(f"  {as_stated(ahead.when)!s:16.16}  {ahead.value} ({ahead.low} to {ahead.high}), extrapolated")
     if any(curve.forecast for curve in found):
         print(EXTRAPOLATION.replace("dashed line", "extrapolation"))
     if medication and not periods:

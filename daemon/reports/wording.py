@@ -2,6 +2,7 @@
 
 from chestnode.pipelines.arrays import LOBES, SIDES
 from chestnode.pipelines.findings import (
+    CROSS_CHECK,
     CourseScan,
     CtProgression,
     CxrFindings,
@@ -27,8 +28,6 @@ CT_LIMITS = (
     "A pneumonia pattern does not tell COVID-19 from other causes."
 )
 ESTIMATE = "This is estimated from the images. It is not a measurement."
-CROSS_CHECK = "involved_percent"
-"""The estimate that only checks the segmentation."""
 UNVALIDATED = "No real follow-up scans have validated this verdict."
 SAME_PLACE = "The sections are at the same place within the lungs. The scans are not registered."
 PATTERN_HEAT = "Grad-CAM shows what made each boxed region look like pneumonia. It is not a lesion outline."

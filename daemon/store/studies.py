@@ -101,15 +101,16 @@ class Studies:
         """The film that has been due for longest, or else the CT, other than those with these UIDs.
 
         A CT must be among the next `ahead`. For a later one the worker would wait for priors, and films for it.
+        With `only`, no study but the one with that UID is taken.
         """
         scans = (
             select(studies.c.id).join(schema.history).where(studies.c.state == State.RECEIVING, schema.history.c.has_ct)
         )
         near = ~FILMS_FIRST[0] | studies.c.id.in_(scans.order_by(studies.c.due_at).limit(ahead).correlate(None))
         due = studies.c.state == State.RECEIVING, studies.c.due_at <= time.time(), studies.c.uid.not_in(held)
-        near &= studies.c.uid == only if only else true()
+        chosen = studies.c.uid == only if only else true()
         with self._transaction() as connection:
-            first = select(studies).outerjoin(schema.history).where(*due, near).order_by(*FILMS_FIRST).limit(1)
+            first = select(studies).outerjoin(schema.history).where(*due, near, chosen).order_by(*FILMS_FIRST).limit(1)
             if study := connection.execute(first).first():
                 rows.change(connection, study.id, state=State.ANALYSING)
             return _claim(connection, study) if study else None

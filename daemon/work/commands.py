@@ -26,6 +26,7 @@ from chestnode.daemon.work.control import Output, Step
 from chestnode.daemon.work.retention import Retention, Selection
 from chestnode.daemon.work.retrieval import Retrieval
 from chestnode.daemon.work.routing import way_of
+from chestnode.pipelines.imaging.patients import as_stated
 
 
 def _count(number: int, one: str, many: str) -> str:
@@ -54,7 +55,7 @@ class Commands:
             "Study": f"{found.id}, {found.modality}, {found.uid}",
             "Patient": " ".join(filter(None, (found.patient_id, found.patient_name))),
             "Accession": found.accession,
-            "Taken": found.acquired and f"{found.acquired}".removesuffix(" 00:00:00"),
+            "Taken": found.acquired and as_stated(found.acquired),
             "State": found.state + ", excluded from the history" * found.excluded,
             "Reason": found.reason,
             "Problem": found.problem,

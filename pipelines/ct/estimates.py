@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from chestnode.pipelines.arrays import Floats, Mask
 from chestnode.pipelines.components import bounds, widened
-from chestnode.pipelines.findings import Estimate
+from chestnode.pipelines.findings import CROSS_CHECK, Estimate
 from chestnode.pipelines.networks.gradcam import channel_weights, normalised
 from chestnode.pipelines.networks.regressors import Regressor, Target
 from chestnode.pipelines.networks.runtime import predict_coarsely
@@ -19,7 +19,7 @@ HEAT_SHAPE = (8, 16, 16)
 WINDOW_HU = (-1000, 400)
 WALL = (0, 20, 20)
 """Voxels around the lungs that belong to the whole chest."""
-INVOLVED = Target(name="involved_percent", meaning="Percent involved", unit="%", lowest=0, highest=100)
+INVOLVED = Target(name=CROSS_CHECK, meaning="Percent involved", unit="%", lowest=0, highest=100)
 DISAGREEMENT_POINTS = 2
 """How far outside the estimate's interval the segmentation may lie without a warning."""
 

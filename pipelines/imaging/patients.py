@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from datetime import datetime, time
+from datetime import date, datetime, time
 from typing import Self
 
 from pydicom import Dataset
@@ -65,6 +65,11 @@ class Patient:
 def has_clock(moment: datetime) -> bool:
     """`acquired` gives midnight where a header has only a date."""
     return moment.time() != time.min
+
+
+def as_stated(moment: datetime) -> date:
+    """The date alone, where the header gave no time."""
+    return moment if has_clock(moment) else moment.date()
 
 
 def precedes(first: datetime | None, second: datetime | None) -> bool:
